@@ -1,0 +1,126 @@
+"""The few JetStream calls that a log needs. Each rides out an absent broker for as long as it takes.
+
+A broker that is stopping, or a cluster that is electing, briefly gives wrong answers. So bad news that
+would stop the server is believed only once it has held for a while: see `Doubt`.
+"""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+import structlog
+
+from epochboard.server.broker.connection import NO_RESPONDERS, Connection
+from epochboard.server.problems import BrokerUnsuitable, ServerProblem, StorageFull
+
+logger = structlog.get_logger(__name__)
+
+REQUEST_TIMEOUT = 2.0
+GRACE = 1.0
+CLUSTER_GRACE = 15.0
+
+NO_MESSAGE = 10037
+NAME_IN_USE = 10058
+NO_STREAM = 10059
+WRONG_LAST_SEQUENCE = (10071, 10164)
+_NOT_ENABLED = (10039, 10076)
+_NO_ROOM = (10002, 10023, 10028, 10047)
+_STORE_FAILED = 10077
+_UNAVAILABLE = (429, 503)
+
+
+class ApiError(msgspec.Struct, frozen=True):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+    @property
+    def means_full(self) -> bool:
+        # A stopping broker reports its closed store under the same code as a full disk.
+        failed = self.err_code == _STORE_FAILED and "closed" not in self.description
+        return failed or self.err_code in _NO_ROOM
+
+    @property
+    def may_pass(self) -> bool:
+        return self.code in _UNAVAILABLE and not self.means_full
+
+    def problem(self, doing: str) -> ServerProblem:
+        said = f"{self.description} (error {self.err_code})"
+        if self.means_full:
+            return StorageFull(
+                f"The broker could not {doing}: {said}. Free disk space or raise its limits, then restart."
+            )
+        return BrokerUnsuitable(f"The broker refused to {doing}: {said}. Check its settings and its log.")
+
+
+class StreamState(msgspec.Struct, frozen=True):
+    last_seq: int = 0
+
+
+class StoredMessage(msgspec.Struct, frozen=True):
+    data: bytes = b""
+
+
+class Response(msgspec.Struct, frozen=True):
+    """The fields that are read from any JetStream response."""
+
+    error: ApiError | None = None
+    config: dict[str, Any] = {}
+    state: StreamState = StreamState()
+    message: StoredMessage = StoredMessage()
+    streams: list[str] | None = None
+    total: int = 0
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._delay = 0.005
+
+    async def wait(self) -> None:
+        await asyncio.sleep(self._delay)
+        self._delay = min(self._delay * 2, 0.25)
+
+
+class Doubt:
+    """Bad news that counts once it has been heard for a grace period on one unbroken connection."""
+
+    def __init__(self, nc: Connection) -> None:
+        self._nc = nc
+        self._backoff = Backoff()
+        self._first: tuple[int, float] | None = None
+
+    async def insist(self, problem: ServerProblem) -> None:
+        """Raise `problem` if it has held for long enough. Otherwise pause, for the caller to look again."""
+        reconnects, now = self._nc.stats["reconnects"], time.monotonic()
+        if self._first is None or self._first[0] != reconnects:
+            self._first = reconnects, now
+        elif now - self._first[1] >= (CLUSTER_GRACE if self._nc.is_clustered else GRACE):
+            raise problem
+        await self._backoff.wait()
+
+
+_decode = msgspec.json.Decoder(Response).decode
+
+
+async def call(nc: Connection, endpoint: str, request: object = None, *, first_use: bool = False) -> Response:
+    """Ask until there is a definite answer. On `first_use`, a broker without JetStream is a mistake."""
+    body = b"" if request is None else msgspec.json.encode(request)
+    backoff, doubt, warned = Backoff(), Doubt(nc), False
+    while True:
+        answer = await nc.ask(f"$JS.API.{endpoint}", body, timeout=REQUEST_TIMEOUT)
+        if answer is None:
+            if nc.is_connected and not warned:
+                warned = True
+                logger.info("jetstream_retrying", endpoint=endpoint)
+            continue
+        absent = answer.status == NO_RESPONDERS
+        if not absent:
+            response = _decode(answer.data)
+            if response.error is None or not response.error.may_pass:
+                return response
+            absent = response.error.err_code in _NOT_ENABLED
+        if absent and first_use:
+            await doubt.insist(BrokerUnsuitable("JetStream is off for this NATS user's account. Enable it."))
+        else:
+            await backoff.wait()

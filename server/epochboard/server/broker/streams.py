@@ -1,0 +1,46 @@
+"""The settings under which a stream is a log: nothing in it is ever dropped, changed or added by others."""
+
+from typing import Any
+
+from epochboard.schemas.subjects import log_subject, stream_name
+
+_REQUIRED = {
+    "storage": "file",
+    "retention": "limits",
+    "discard": "new",
+    "deny_delete": True,
+    "deny_purge": True,
+}
+_FORBIDDEN = (
+    "max_age",
+    "no_ack",
+    "allow_rollup_hdrs",
+    "allow_msg_ttl",
+    "allow_msg_schedules",
+    "mirror",
+    "sources",
+    "subject_transform",
+)
+
+
+def stream_config(board: str, replicas: int) -> dict[str, Any]:
+    return {
+        "name": stream_name(board),
+        "subjects": [log_subject(board)],
+        "num_replicas": replicas,
+        **_REQUIRED,
+    }
+
+
+def unsafe_settings(config: dict[str, Any], board: str, replicas: int) -> list[str]:
+    """What is wrong with an existing stream. Limits on its size are safe, since `discard` is `new`."""
+    required = {**_REQUIRED, "subjects": [log_subject(board)]}
+    wrong = [f"{name} must be {value}" for name, value in required.items() if config.get(name) != value]
+    wrong += [f"{name} must not be set" for name in _FORBIDDEN if config.get(name)]
+    if config.get("max_msgs_per_subject", -1) > 0:
+        wrong.append("max_msgs_per_subject must not be set")
+    if config.get("persist_mode") == "async":
+        wrong.append("persist_mode must not be async")
+    if config.get("num_replicas", 1) < replicas:
+        wrong.append(f"num_replicas must be at least {replicas}")
+    return wrong

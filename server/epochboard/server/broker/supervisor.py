@@ -1,0 +1,92 @@
+"""Keep one nats-server running on one configuration file.
+
+At most one process runs at a time. Starts and reloads take turns, so a process that is ready has
+read the latest configuration, and none is sent SIGHUP before it can handle it.
+"""
+
+import asyncio
+import time
+from pathlib import Path
+
+import structlog
+
+from epochboard.server.broker.process import BrokerProcess
+from epochboard.server.folder import write_atomically
+from epochboard.server.problems import BrokerFailed
+
+logger = structlog.get_logger(__name__)
+
+_FIRST_DELAY = 0.05
+_LONGEST_DELAY = 5.0
+_HEALTHY_AFTER = 2.0
+_RECONFIGURE_TIMEOUT = 60.0
+
+
+class Supervisor:
+    def __init__(self, binary: Path, config: Path, lock: int) -> None:
+        self._binary = binary
+        self._config = config
+        self._lock = lock
+        self._turn = asyncio.Condition()
+        self._process: BrokerProcess | None = None
+        self._watcher: asyncio.Task[None] | None = None
+
+    @property
+    def pid(self) -> int:
+        return self._current().pid
+
+    async def start(self, config: str, *, linked: bool = False) -> None:
+        write_atomically(self._config, config)
+        await self._spawn(linked=linked)
+        self._watcher = asyncio.create_task(self._watch(), name="broker supervisor")
+
+    async def reconfigure(self, config: str) -> None:
+        """Return once a running process uses `config`."""
+        await asyncio.to_thread(write_atomically, self._config, config)
+        try:
+            async with asyncio.timeout(_RECONFIGURE_TIMEOUT), self._turn:
+                while not (self._current().running and await self._current().reload()):
+                    await self._turn.wait()
+        except TimeoutError:
+            raise BrokerFailed(
+                f"nats-server is down; the change applies when it is back. {self._current().complaints}"
+            ) from None
+
+    async def stop(self) -> None:
+        try:
+            if self._watcher is not None:
+                self._watcher.cancel()
+                await asyncio.wait([self._watcher])
+        finally:
+            if self._process is not None:
+                await self._process.stop()
+
+    def _current(self) -> BrokerProcess:
+        if self._process is None:
+            raise RuntimeError("the broker has not been started")
+        return self._process
+
+    async def _spawn(self, *, linked: bool = False) -> None:
+        async with self._turn:
+            if self._process is not None:
+                await self._process.stop()
+            self._process = BrokerProcess(self._binary, self._config, self._lock)
+            await self._process.ready(linked=linked)
+            self._turn.notify_all()
+
+    async def _watch(self) -> None:
+        delay = _FIRST_DELAY
+        while True:
+            since = time.monotonic()
+            await self._current().exited()
+            if time.monotonic() - since > _HEALTHY_AFTER:
+                delay = _FIRST_DELAY
+            logger.warning("broker_down", pid=self.pid, restart_in=delay)
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, _LONGEST_DELAY)
+            try:
+                await self._spawn()
+            except (BrokerFailed, OSError) as error:
+                logger.error("broker_restart_failed", cause=str(error))
+            else:
+                logger.info("broker_restarted", pid=self.pid)

@@ -1,0 +1,233 @@
+"""A board's log: numbered messages of bytes in one JetStream stream.
+
+An append names the position that it must follow, and the broker lets exactly one writer have it. That
+fence checks a position and not a writer, so only one append is ever in flight. A missing answer means
+unknown, never failed: the same bytes are sent again until the log itself shows who has the position.
+No `Nats-Msg-Id` is sent, because a 2.10 cluster can acknowledge its retry without storing it.
+"""
+
+import sys
+from collections.abc import AsyncGenerator
+
+import msgspec
+import structlog
+from nats.aio.client import Client
+
+from epochboard.schemas.subjects import LOGS, STREAM_PREFIX, is_name, log_subject, stream_name
+from epochboard.server.broker import jetstream
+from epochboard.server.broker.connection import NO_RESPONDERS, Connection
+from epochboard.server.broker.cursor import Cursor
+from epochboard.server.broker.jetstream import ApiError, Backoff, Doubt
+from epochboard.server.broker.streams import stream_config, unsafe_settings
+from epochboard.server.problems import BrokerUnsuitable, LogDamaged
+
+logger = structlog.get_logger(__name__)
+
+# Spelled any other way, or left empty, this header turns the fence off.
+_FENCE = "Nats-Expected-Last-Sequence"
+# The broker counts headers in max_payload and nats-py does not.
+_HEADER_ROOM = 128
+# A stream's name is the name of its folder.
+_FOLDERS_IGNORE_CASE = sys.platform == "darwin"
+_SILENCES_PER_WARNING = 3
+_RESTORE = "Restore the broker's store from a backup."
+
+
+class Deposed(Exception):
+    """Another writer has the position. What this one decided since its last append never happened."""
+
+
+class _Ack(msgspec.Struct, frozen=True, gc=False):
+    stream: str = ""
+    seq: int = 0
+    duplicate: bool = False
+    error: ApiError | None = None
+
+
+_decode_ack = msgspec.json.Decoder(_Ack).decode
+
+
+async def list_boards(nc: Client) -> list[str]:
+    names: list[str] = []
+    while True:
+        request = {"subject": f"{LOGS}.*", "offset": len(names)}
+        page = await jetstream.call(_hardened(nc), "STREAM.NAMES", request, first_use=True)
+        if page.error:
+            raise page.error.problem("list its streams")
+        names += page.streams or []
+        if not page.streams or len(names) >= page.total:
+            boards = {name.removeprefix(STREAM_PREFIX) for name in names if name.startswith(STREAM_PREFIX)}
+            return sorted(filter(is_name, boards))
+
+
+class Log:
+    """Every method waits out an absent broker for as long as it takes, and can be cancelled."""
+
+    def __init__(self, nc: Connection, board: str) -> None:
+        self.board = board
+        self._nc = nc
+        self._stream = stream_name(board)
+        self._subject = log_subject(board)
+        self._appending = False
+
+    @classmethod
+    async def open(cls, nc: Client, board: str, *, replicas: int = 1, create: bool) -> "Log | None":
+        """The board's log, or None if it has none and `create` is false."""
+        if not is_name(board):
+            raise ValueError(f"{board!r} is not a board name")
+        nc, stream = _hardened(nc), stream_name(board)
+        found = await jetstream.call(nc, f"STREAM.INFO.{stream}", first_use=True)
+        if found.error and found.error.err_code == jetstream.NO_STREAM:
+            if not create:
+                return None
+            await _refuse_twin(nc, board)
+            found = await jetstream.call(nc, f"STREAM.CREATE.{stream}", stream_config(board, replicas))
+            if found.error and found.error.err_code == jetstream.NAME_IN_USE:
+                found = await jetstream.call(nc, f"STREAM.INFO.{stream}")
+        if found.error:
+            raise found.error.problem(f"open the stream {stream}")
+        if wrong := unsafe_settings(found.config, board, replicas):
+            raise BrokerUnsuitable(
+                f"The stream {stream} could lose history: {'; '.join(wrong)}. Correct its settings."
+            )
+        return cls(nc, board)
+
+    @property
+    def max_message_bytes(self) -> int:
+        return self._nc.max_payload - _HEADER_ROOM
+
+    async def append(self, data: bytes, after: int) -> None:
+        """Return once message `after + 1` is known to be `data`.
+
+        Equal bytes count as one's own, so rival writers must never send the same. After a cancellation
+        or `StorageFull`, the message may or may not be stored.
+        """
+        if len(data) > self.max_message_bytes or after < 0:
+            raise ValueError(
+                f"cannot append {len(data)} bytes after {after}: at most {self.max_message_bytes}"
+            )
+        if self._appending:
+            raise RuntimeError("a second append in flight would get past the fence")
+        self._appending = True
+        try:
+            ack = await self._send(data, after)
+            if not self._confirms(ack, after):
+                await self._resolve(data, after, ack)
+        finally:
+            self._appending = False
+
+    async def last_sequence(self) -> int:
+        return (await self._call("STREAM.INFO")).state.last_seq
+
+    async def get(self, sequence: int) -> bytes | None:
+        if sequence < 1:
+            return None
+        response = await self._call("STREAM.MSG.GET", {"seq": sequence})
+        return None if response.error else response.message.data
+
+    async def read(
+        self, after: int, *, until: int | None = None
+    ) -> AsyncGenerator[list[tuple[int, bytes]], None]:
+        """Every message past `after`, once and in order, in chunks that are never empty.
+
+        It ends with message `until`, which must exist already. Without `until` it follows the log.
+        """
+        backoff, refusals = Backoff(), Doubt(self._nc)
+        while until is None or after < until:
+            await self._require_intact(after, until or after)
+            async with Cursor(self._nc, self._stream, after, until) as cursor:
+                while (chunk := await cursor.next_chunk()) is not None:
+                    if chunk:
+                        after, backoff = chunk[-1][0], Backoff()
+                        yield chunk
+                        if after == until:
+                            return
+                    elif await self.last_sequence() != after:
+                        # Silence is not the end of the log: the next message may be lost.
+                        await self._require_intact(after, after)
+            if cursor.error and cursor.error.err_code != jetstream.NO_STREAM:
+                await refusals.insist(cursor.error.problem(f"read the stream {self._stream}"))
+            else:
+                refusals = Doubt(self._nc)
+                await backoff.wait()
+
+    async def _send(self, data: bytes, after: int) -> _Ack | None:
+        """None if there was no answer; an empty ack if no stream listened."""
+        answer = await self._nc.ask(
+            self._subject, data, headers={_FENCE: str(after)}, timeout=jetstream.REQUEST_TIMEOUT
+        )
+        if answer is None:
+            return None
+        return _Ack() if answer.status == NO_RESPONDERS else _decode_ack(answer.data)
+
+    def _confirms(self, ack: _Ack | None, after: int) -> bool:
+        if ack is None or ack.error or ack.duplicate:
+            return False
+        return ack.seq == after + 1 and ack.stream == self._stream
+
+    async def _resolve(self, data: bytes, after: int, ack: _Ack | None) -> None:
+        backoff, silences = Backoff(), 0
+        while not self._confirms(ack, after):
+            if ack is None:
+                silences += 1
+                if silences % _SILENCES_PER_WARNING == 0:
+                    # Recent brokers report a full disk only by not answering.
+                    logger.warning("append_unanswered", board=self.board, hint="broker down, or disk full")
+            elif (stored := await self.get(after + 1)) is None:
+                await self._require_intact(after, after)
+                self._raise_if_final(ack, after)
+                await backoff.wait()
+            elif stored == data:
+                return
+            else:
+                raise Deposed(f"Another server wrote message {after + 1} of the board {self.board}.")
+            ack = await self._send(data, after)
+
+    def _raise_if_final(self, ack: _Ack, after: int) -> None:
+        if ack.error is None:
+            if ack.seq and not (ack.seq == after + 1 and ack.stream == self._stream):
+                raise LogDamaged(
+                    f"The broker stored message {after + 1} of {self._stream} as message {ack.seq} of "
+                    f"{ack.stream}, ignoring the fence. Check its subject mappings. {_RESTORE}"
+                )
+        elif not ack.error.may_pass and ack.error.err_code not in jetstream.WRONG_LAST_SEQUENCE:
+            raise ack.error.problem(f"store message {after + 1} of the board {self.board}")
+
+    async def _require_intact(self, after: int, length: int) -> None:
+        """Raise unless the log has `length` messages, and the one past `after` is there or still to come."""
+        doubt = Doubt(self._nc)
+        while True:
+            last = await self.last_sequence()
+            if last < length:
+                damage = f"ends at message {last}, but had {length}"
+            elif last > after and await self.get(after + 1) is None:
+                damage = f"has lost message {after + 1}"
+            else:
+                return
+            await doubt.insist(LogDamaged(f"The log of the board {self.board} {damage}. {_RESTORE}"))
+
+    async def _call(self, endpoint: str, request: object = None) -> jetstream.Response:
+        doubt = Doubt(self._nc)
+        while True:
+            response = await jetstream.call(self._nc, f"{endpoint}.{self._stream}", request)
+            error = response.error
+            if error is None or error.err_code == jetstream.NO_MESSAGE:
+                return response
+            if error.err_code == jetstream.NO_STREAM:
+                await doubt.insist(LogDamaged(f"The stream {self._stream} is gone. {_RESTORE}"))
+            else:
+                await doubt.insist(error.problem(f"read the stream {self._stream}"))
+
+
+def _hardened(nc: Client) -> Connection:
+    if not isinstance(nc, Connection):
+        raise TypeError("a log needs a connection from open_connection()")
+    return nc
+
+
+async def _refuse_twin(nc: Connection, board: str) -> None:
+    for other in await list_boards(nc) if _FOLDERS_IGNORE_CASE else ():
+        if other != board and other.lower() == board.lower():
+            raise BrokerUnsuitable(
+                f"The boards {board} and {other} would share a folder on this file system. Pick another name."
+            )
