@@ -55,7 +55,7 @@ async def open_connection(url: str, *, name: str, patience: float = CONNECT_PATI
                         raise BrokerUnreachable(f"TLS with the broker at {brokers} failed: {error}") from None
                     if "authorization violation" in str(error).lower():
                         raise BrokerUnreachable(
-                            f"The broker at {brokers} refused the credential. Check the URL's user and password."
+                            f"The broker at {brokers} refused the URL's user or password. Correct them."
                         ) from None
                 await asyncio.sleep(_RETRY_DELAY)
     raise BrokerUnreachable(

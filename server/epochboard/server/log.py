@@ -87,9 +87,7 @@ class Log:
         if found.error:
             raise found.error.problem(f"open the stream {stream}")
         if wrong := unsafe_settings(found.config, board, replicas):
-            raise BrokerUnsuitable(
-                f"The stream {stream} could lose history: {'; '.join(wrong)}. Correct its settings."
-            )
+            raise BrokerUnsuitable(f"The stream {stream} could lose history: {'; '.join(wrong)}. Correct its settings.")
         return cls(nc, board)
 
     @property
@@ -103,9 +101,7 @@ class Log:
         or `StorageFull`, the message may or may not be stored.
         """
         if len(data) > self.max_message_bytes or after < 0:
-            raise ValueError(
-                f"cannot append {len(data)} bytes after {after}: at most {self.max_message_bytes}"
-            )
+            raise ValueError(f"cannot append {len(data)} bytes after {after}: at most {self.max_message_bytes}")
         if self._appending:
             raise RuntimeError("a second append in flight would get past the fence")
         self._appending = True
@@ -125,9 +121,7 @@ class Log:
         response = await self._call("STREAM.MSG.GET", {"seq": sequence})
         return None if response.error else response.message.data
 
-    async def read(
-        self, after: int, *, until: int | None = None
-    ) -> AsyncGenerator[list[tuple[int, bytes]], None]:
+    async def read(self, after: int, *, until: int | None = None) -> AsyncGenerator[list[tuple[int, bytes]], None]:
         """Every message past `after`, once and in order, in chunks that are never empty.
 
         It ends with message `until`, which must exist already. Without `until` it follows the log.

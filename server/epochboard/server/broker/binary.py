@@ -68,9 +68,7 @@ def install(*, say: Callable[[str], None]) -> Path:
 def version_of(program: Path) -> str | None:
     """The version that `program` reports, or None if it is no nats-server that runs here."""
     try:
-        done = subprocess.run(
-            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30
-        )
+        done = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return None
     found = re.search(r"nats-server:? (?:version )?v?(\d\S*)", done.stdout.decode(errors="replace"))

@@ -34,7 +34,7 @@ def core_config(state: BrokerState, *, host: str, port: int, store: Path, link_p
     ]
     link = ""
     if link_port is not None:
-        clients.append(_user("link", state.link, permissions.ANY_AGENT, "LEAFNODE"))
+        clients.append(_user("link", state.link, permissions.LINK, "LEAFNODE"))
         link = f'leafnodes {{ host: "127.0.0.1", port: {link_port}, no_advertise: true, compression: "off" }}'
     return f"""\
 {_listener(host, port)}
@@ -67,7 +67,7 @@ tls {{
   timeout: 10
 }}
 authorization {{ users: {_list([nobody, *_issued_users(state)])} }}
-leafnodes {{ reconnect: 1, remotes: [{{ url: {link}, compression: "off" }}] }}
+leafnodes {{ remotes: [{{ url: {link}, compression: "off" }}] }}
 """
 
 

@@ -77,9 +77,7 @@ class Connection(Client):
             with suppress(errors.Error, OSError):
                 await subscription.unsubscribe()
 
-    async def tell(
-        self, subject: str, data: bytes, *, reply: str = "", headers: dict[str, str] | None = None
-    ) -> bool:
+    async def tell(self, subject: str, data: bytes, *, reply: str = "", headers: dict[str, str] | None = None) -> bool:
         """Publish if connected. True does not mean that the message arrives."""
         try:
             await self.publish(subject, data, reply, headers)
@@ -116,7 +114,7 @@ class Connection(Client):
                 await super().close()
         except (OSError, RuntimeError, errors.Error):
             if self._transport:
-                self._transport.close()
+                self._transport.close()  # type: ignore[no-untyped-call]
 
     async def receive(self, sid: int, subject: str, reply: str, headers: bytes, data: bytes) -> None:
         listener = self._listeners.get(sid)
@@ -163,9 +161,7 @@ class Connection(Client):
 
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
         if "version" in info and not is_recent_enough(info["version"]):
-            raise TooOld(
-                f"nats-server {info['version']} can lose acknowledged writes. Run {MINIMUM} or later."
-            )
+            raise TooOld(f"nats-server {info['version']} can lose acknowledged writes. Run {MINIMUM} or later.")
         await super()._process_info(info, initial_connection)
 
     async def _process_err(self, err_msg: str) -> None:

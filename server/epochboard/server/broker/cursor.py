@@ -77,9 +77,7 @@ class Cursor:
         self._messages_due = min(wanted, CHUNK_MESSAGES)
         self._bytes_due = max(CHUNK_BYTES, self._nc.max_payload + 4096)
         expires = int(PULL_SECONDS * _NANOSECONDS)
-        request = msgspec.json.encode(
-            {"batch": self._messages_due, "max_bytes": self._bytes_due, "expires": expires}
-        )
+        request = msgspec.json.encode({"batch": self._messages_due, "max_bytes": self._bytes_due, "expires": expires})
         if not await self._nc.tell(f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}", request, reply=self._inbox):
             self._give_up()
 

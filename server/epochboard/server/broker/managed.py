@@ -16,7 +16,7 @@ from epochboard.schemas.subjects import issued_user
 from epochboard.server.broker.addresses import LOOPBACK, free_port, is_free, is_loopback, url_of
 from epochboard.server.broker.config import Tls, core_config, edge_config
 from epochboard.server.broker.permissions import agent_permissions
-from epochboard.server.broker.state import load_state, new_password, save_state
+from epochboard.server.broker.state import BrokerState, load_state, new_password, save_state
 from epochboard.server.broker.supervisor import Supervisor
 from epochboard.server.folder import DataFolder
 from epochboard.server.problems import BrokerFailed, BrokerUnsuitable
@@ -33,6 +33,13 @@ class ManagedBroker:
     With `tls`, `host` and `port` are those of the edge, which admits issued credentials only, and
     `advertise` is the name that their URLs carry. With `private`, nothing listens where clients look.
     """
+
+    _state: BrokerState
+    _core: Supervisor
+    _edge: Supervisor
+    _port: int
+    _edge_port: int
+    _link_port: int
 
     def __init__(
         self,
@@ -178,11 +185,7 @@ class ManagedBroker:
 
     def _core_config(self) -> str:
         link_port = self._link_port if self._tls else None
-        return core_config(
-            self._state, host=self._core_host, port=self._port, store=self._home, link_port=link_port
-        )
+        return core_config(self._state, host=self._core_host, port=self._port, store=self._home, link_port=link_port)
 
     def _edge_config(self, tls: Tls) -> str:
-        return edge_config(
-            self._state, host=self._host, port=self._edge_port, tls=tls, link_port=self._link_port
-        )
+        return edge_config(self._state, host=self._host, port=self._edge_port, tls=tls, link_port=self._link_port)

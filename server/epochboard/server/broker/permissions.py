@@ -16,10 +16,12 @@ PROBES = f"{INBOXES}._probe"
 class Permissions(msgspec.Struct, frozen=True):
     publish: tuple[str, ...]
     subscribe: tuple[str, ...]
+    never_publish: tuple[str, ...] = ()
 
     def render(self) -> str:
+        deny = f", deny: {json.dumps(self.never_publish)}" if self.never_publish else ""
         return (
-            f"{{ publish: {{ allow: {json.dumps(self.publish)} }}, "
+            f"{{ publish: {{ allow: {json.dumps(self.publish)}{deny} }}, "
             f"subscribe: {{ allow: {json.dumps(self.subscribe)} }} }}"
         )
 
@@ -27,7 +29,8 @@ class Permissions(msgspec.Struct, frozen=True):
 WRITER = Permissions(("$JS.API.>", f"{LOGS}.*", f"{PEERS}.>", "_INBOX.>"), ("_INBOX.>", f"{PEERS}.>"))
 RESPONDER = Permissions((f"{INBOXES}.>",), (f"{REQUESTS}.>", f"{PROBES}.*"))
 OPERATOR = Permissions((f"{REQUESTS}.*.operator.*",), (f"{INBOXES}.*.operator.>",))
-ANY_AGENT = Permissions((f"{REQUESTS}.*.agent.*",), (f"{INBOXES}.*.agent.>",))
+# The edge hears of the responder's subscription only if it is allowed that whole subject.
+LINK = Permissions((f"{REQUESTS}.>",), (f"{INBOXES}.*.agent.>",), never_publish=OPERATOR.publish)
 
 
 def agent_permissions(board: str, agent: str) -> Permissions:

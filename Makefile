@@ -1,0 +1,68 @@
+# Needs Python 3.11 or later, and neither root nor Docker. `make PYTHON=/path/to/python` picks the one
+# that a new .venv is made from.
+
+PYTHON ?=
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHONS := python3 python3.14 python3.13 python3.12 python3.11 python
+RECENT := import sys; sys.exit(sys.version_info < (3, 11))
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INPUTS := pyproject.toml constraints.txt $(VENV)/.created
+
+.PHONY: setup demo test bench nats
+.NOTPARALLEL:
+
+setup: $(VENV)/.installed-dev
+
+demo: $(VENV)/.installed
+	$(BIN)/epochboard demo
+
+test: setup nats
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 3
+
+bench: $(VENV)/.installed-bench nats
+	$(BIN)/python ops/bench/run.py
+
+nats: $(VENV)/.installed
+	@$(BIN)/python -c 'from epochboard.server.broker import installed_binary as b; raise SystemExit(not b())' \
+		|| $(BIN)/epochboard nats install
+
+$(VENV)/.installed: $(INPUTS)
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: $(INPUTS)
+	$(INSTALL) --editable '.[dev,langgraph,mcp]'
+	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-bench: $(INPUTS)
+	$(INSTALL) --editable '.[bench]'
+	@touch $@ $(VENV)/.installed
+
+# Debian and Ubuntu ship ensurepip apart. Without it, any pip or uv on the machine can seed the venv.
+$(VENV)/.created:
+	@set -e; python=; \
+	for candidate in $(if $(PYTHON),'$(PYTHON)',$(PYTHONS)); do \
+		if "$$candidate" -c '$(RECENT)' 2>/dev/null; then python=$$candidate; break; fi; \
+	done; \
+	if [ -z "$$python" ]; then \
+		echo "Found no Python 3.11 or later among: $(or $(PYTHON),$(PYTHONS)). Name one with PYTHON=." >&2; \
+		exit 1; \
+	fi; \
+	echo "Setting up $(VENV) with $$("$$python" --version)"; \
+	[ -x $(BIN)/python ] || "$$python" -m venv --without-pip $(VENV); \
+	{ $(BIN)/python -m pip --version \
+		|| $(BIN)/python -m ensurepip --default-pip \
+		|| "$$python" -m pip --python $(BIN)/python install pip \
+		|| pip3 --python $(BIN)/python install pip \
+		|| uv pip install --python $(BIN)/python pip; \
+	} >$(VENV)/pip-setup.log 2>&1 || { \
+		echo "Could not put pip into $(VENV); see $(VENV)/pip-setup.log." >&2; \
+		echo "Install your system's python3-venv package, or pip, or uv, then run make again." >&2; \
+		exit 1; \
+	}
+	@touch $@
