@@ -33,16 +33,10 @@ def unused_port():
 
 
 async def resend_until_heard(url, heard):
-    async with connected(url) as nc:
-
-        async def resend():
-            while True:
-                await nc.tell(SUBJECT, b"hello", reply=INBOX)
-                await nc.flush()
-
-        resending = asyncio.create_task(resend())
-        await eventually(lambda: heard)
-        resending.cancel()
+    async with connected(url) as nc, asyncio.timeout(30):
+        while not heard:
+            await nc.tell(SUBJECT, b"hello", reply=INBOX)
+            await nc.flush()
 
 
 async def test_errors_name_the_cause_and_no_credential(broker, unused_port):

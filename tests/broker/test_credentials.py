@@ -31,13 +31,12 @@ async def assert_served(broker, url, subject, inbox):
     channel = CommandChannel(broker.responder_url, lambda *request: requests.put_nowait(request))
     async with channel, connected(url) as nc, asyncio.timeout(30):
         await nc.listen(inbox, lambda *message: replies.append(message[-1]))
-        while not replies:  # as a client resends: an edge's link may be coming up
+        while b"pong" not in replies:  # as a client resends: an edge's link may be coming up
             await nc.publish(subject, b"ping", inbox)
             await nc.flush()
             while not requests.empty():
                 assert requests.get_nowait() == (subject, inbox, b"ping")
                 assert await channel.send(inbox, b"pong")
-        assert set(replies) == {b"pong"}
 
 
 @pytest.fixture

@@ -208,6 +208,20 @@ async def test_a_follower_outlasts_idle_pulls_and_a_lost_consumer(writer, log, m
                 await jetstream.call(writer, f"CONSUMER.DELETE.{STREAM}.{name}")
 
 
+async def test_a_consumer_that_never_comes_up_is_abandoned_for_another(writer, log):
+    messages, real, unlucky = await fill(log, 2), writer.ask, []
+
+    async def ask(subject, data, **options):
+        if "CONSUMER.CREATE" in subject and not unlucky:
+            unlucky.append(subject)
+            return None
+        assert subject not in unlucky
+        return await real(subject, data, **options)
+
+    writer.ask = ask
+    assert await read_all(log, 0, 2) == messages
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 async def test_writer_and_follower_ride_out_restarts(broker, log, monkeypatch, stop):
     # Neither may be waiting for a timeout: the reconnect itself has to wake them.

@@ -47,8 +47,10 @@ class Cursor:
             "inactive_threshold": _ABANDONED_AFTER_SECONDS * _NANOSECONDS,
         }
         request = {"stream_name": self._stream, "config": config}
-        self.error = (await jetstream.call(self._nc, f"CONSUMER.CREATE.{self._consumer}", request)).error
-        self._spent = self.error is not None
+        # One try only: a cluster may have placed this name on a dead node, where retries would go too.
+        created = await jetstream.attempt(self._nc, f"CONSUMER.CREATE.{self._consumer}", request)
+        self.error = created.error if created else None
+        self._spent = created is None or self.error is not None
         self._sid = await self._nc.listen(self._inbox, self._hear)
         self._nc.on_interruption.add(self._give_up)
         return self

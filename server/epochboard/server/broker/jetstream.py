@@ -1,4 +1,4 @@
-"""The few JetStream calls that a log needs. Each rides out an absent broker for as long as it takes.
+"""The few JetStream calls that a log needs. `call` rides out an absent broker for as long as it takes.
 
 A broker that is stopping, or a cluster that is electing, briefly gives wrong answers. So bad news that
 would stop the server is believed only once it has held for a while: see `Doubt`.
@@ -101,6 +101,15 @@ class Doubt:
 
 
 _decode = msgspec.json.Decoder(Response).decode
+
+
+async def attempt(nc: Connection, endpoint: str, request: object) -> Response | None:
+    """Ask once. None if there was no definite answer."""
+    answer = await nc.ask(f"$JS.API.{endpoint}", msgspec.json.encode(request), timeout=REQUEST_TIMEOUT)
+    if answer is None or answer.status == NO_RESPONDERS:
+        return None
+    response = _decode(answer.data)
+    return None if response.error and response.error.may_pass else response
 
 
 async def call(nc: Connection, endpoint: str, request: object = None, *, first_use: bool = False) -> Response:
