@@ -1,0 +1,144 @@
+"""Every event, by epoch.
+
+An index by agent, kind or key would cost a b-tree insert for each event. Instead each full block of
+256 epochs gets one summary row, and a filter reads only the blocks whose summary matches.
+
+`keys` lists the keys that an event reads, reserves, writes or conflicts on, each after a newline, with
+a tab after those that are prefixes. Keys hold no control characters, so searching it is exact.
+`time` is JSON text, because SQLite rounds a REAL when it joins it into a document.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+from epochboard.projections import sql
+from epochboard.projections.sql import Cells, Connection, ProjectionDamaged, Table
+from epochboard.schemas import events, records
+from epochboard.schemas.events import Event, Logged
+from epochboard.schemas.footprints import Mark, Written
+
+BLOCK_BITS = 8
+SPARE = b" " * len(',"redacted":true')
+"""Follows a body once for each write in it, so that redaction can overwrite the body where it lies."""
+
+TABLES = (
+    Table(
+        "journal",
+        ("epoch",),
+        """CREATE TABLE journal (
+            epoch INTEGER PRIMARY KEY, time TEXT, kind TEXT, agent TEXT, task TEXT, keys TEXT, body BLOB);
+        CREATE INDEX journal_by_task ON journal (task) WHERE task != ''""",
+        body="'Event'",
+    ),
+    Table("blocks", ("block",), "CREATE TABLE blocks (block INTEGER PRIMARY KEY, kinds TEXT, agents TEXT, keys TEXT)"),
+    Table("eras", ("era",), "CREATE TABLE eras (era INTEGER PRIMARY KEY)"),
+)
+
+LOGGED = """'{"epoch":' || epoch || ',"time":' || time || ',"event":' || body || '}'"""
+"""SQL for a row as a `Logged`."""
+
+_SUMMARISE = f"""
+    INSERT OR FAIL INTO blocks
+    SELECT block.value, group_concat(DISTINCT kind), group_concat(DISTINCT agent), group_concat(keys, '')
+    FROM (SELECT value FROM json_each(?) GROUP BY value) AS block CROSS JOIN journal
+    WHERE epoch BETWEEN block.value << {BLOCK_BITS} AND ((block.value + 1) << {BLOCK_BITS}) - 1
+    GROUP BY block.value"""
+
+Subject = tuple[str, str]
+"""An event's task, and its `keys`."""
+
+
+def _keys(marks: Iterable[Mark], writes: Iterable[Written] = ()) -> str:
+    keys = ""
+    for mark in marks:
+        if mark.space == "key":
+            keys += f"\n{mark.name}"
+        elif mark.space == "prefix":
+            keys += f"\n{mark.name}\t"
+    for written in writes:
+        keys += f"\n{written.key}"
+    return keys
+
+
+def _of_reading(event: events.WasRead | events.Rebased) -> Subject:
+    return event.task, _keys(event.marks)
+
+
+def _of_commit(event: events.Committed) -> Subject:
+    return event.task, _keys(event.reads + event.superseded if event.superseded else event.reads, event.writes)
+
+
+def _of_writing(event: events.KeyEvent) -> Subject:
+    return "", _keys((), event.writes)
+
+
+def _of_claim(event: events.Queued | events.Reserved) -> Subject:
+    claim = event.claim
+    names = (*claim.exclusive, *claim.shared, *(f"{prefix}\t" for prefix in claim.prefixes))
+    return event.task, "".join(f"\n{name}" for name in names)
+
+
+def _of_refusal(event: events.Refused) -> Subject:
+    return event.task, "".join(f"\n{moved.resource}" for moved in event.changes if moved.space == "key")
+
+
+def _of_record(event: events.RecordEvent) -> Subject:
+    return task_of(event.record), ""
+
+
+def _of_other(event: Event) -> Subject:
+    return getattr(event, "task", ""), ""
+
+
+def task_of(record: records.Record) -> str:
+    if isinstance(record, records.Task):
+        return record.id
+    if isinstance(record, records.Budget):
+        return record.id.removeprefix("task:") if record.id.startswith("task:") else ""
+    return getattr(record, "task", "")
+
+
+_SUBJECTS: dict[type, Callable[[Any], Subject]] = {
+    events.WasRead: _of_reading,
+    events.Rebased: _of_reading,
+    events.Queued: _of_claim,
+    events.Reserved: _of_claim,
+    events.Refused: _of_refusal,
+    **dict.fromkeys(get_args(events.KeyEvent), _of_writing),
+    events.Committed: _of_commit,
+    **dict.fromkeys(events.EVENT_OF.values(), _of_record),
+}
+KINDS: dict[type, str] = {each: each.__struct_config__.tag for each in get_args(Event)}
+_WRITERS = frozenset(get_args(events.KeyEvent))
+
+
+class Rows:
+    """What one transaction adds."""
+
+    def __init__(self) -> None:
+        self._cells: Cells = []
+
+    def add(self, epoch: int, time: str, event: Any) -> None:
+        cls = type(event)
+        task, keys = _SUBJECTS.get(cls, _of_other)(event)
+        body = sql.encode(event)
+        if cls in _WRITERS:
+            body += SPARE * len(event.writes)
+        self._cells += (epoch, time, KINDS[cls], event.agent, task, keys, bytearray(body))  # Binds faster.
+
+    def write(self, db: Connection, after: int, until: int) -> None:
+        sql.with_rows(db, "INSERT OR FAIL INTO journal {rows}", 7, self._cells)
+        if blocks := list(range((after + 1) >> BLOCK_BITS, (until + 1) >> BLOCK_BITS)):
+            db.execute(_SUMMARISE, (sql.array(blocks),))
+        for era in range((after >> sql.ERA_BITS) + 1 if after else 0, (until >> sql.ERA_BITS) + 1):
+            db.execute("INSERT OR IGNORE INTO eras VALUES (?)", (era,))
+
+
+def fetch(db: Connection, epochs: Iterable[int]) -> dict[int, Logged]:
+    """Events that other rows refer to, and that must therefore be there."""
+    wanted = sorted(set(epochs))
+    query = f"SELECT {LOGGED} AS item FROM journal WHERE epoch IN (SELECT value FROM json_each(?))"
+    found = {logged.epoch: logged for logged in sql.gather(db, Logged, query, (sql.array(wanted),))}
+    if missing := [epoch for epoch in wanted if epoch not in found]:
+        raise ProjectionDamaged(f"the projections lack the event at epoch {missing[0]}: rebuild them from the log")
+    return found

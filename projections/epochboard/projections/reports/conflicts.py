@@ -1,0 +1,59 @@
+"""Refusals and anomalies past an epoch, summed up.
+
+A conflict counts for a viewer who may see one of its resources, or, if it has none, whose turn it was.
+The totals count it once. Each of its resources is charged with all the time that it wasted.
+"""
+
+from collections import Counter, defaultdict
+
+from epochboard.projections import sql
+from epochboard.projections.reports.paging import check_epoch, check_limit
+from epochboard.projections.sql import Connection
+from epochboard.schemas.limits import PAGE_ITEMS
+from epochboard.schemas.reports import Conflicts, HotSpot, ListConflicts, Viewer
+
+_VISIBLE = f"""
+    FROM conflicts WHERE epoch > :since AND (:operator OR CASE space
+        WHEN '' THEN agent = :agent
+        WHEN 'tool' THEN EXISTS (SELECT 1 FROM json_each(:tools) WHERE value IN ('*', resource))
+        ELSE EXISTS (SELECT 1 FROM json_each(:read) WHERE {sql.under("resource", "value")}) END)"""
+_SUMS = "sum(number = 0), sum(number != 0), total(wasted)"
+_TOTALS = f"""
+    SELECT json_array(code, {_SUMS}) AS item
+    FROM (SELECT number, code, wasted {_VISIBLE} GROUP BY epoch, number) GROUP BY code"""
+_HOTTEST = f"""
+    SELECT json_array(resource, {_SUMS}, json_group_array(DISTINCT agent), max(epoch)) AS item
+    {_VISIBLE} AND space != '' GROUP BY resource ORDER BY count(*) DESC, total(wasted) DESC, resource LIMIT :limit"""
+_CODES = f"""
+    SELECT json_array(resource, code, count(*)) AS item
+    {_VISIBLE} AND resource IN (SELECT value FROM json_each(:hottest)) GROUP BY resource, code"""
+
+
+def conflicts(db: Connection, report: ListConflicts, viewer: Viewer) -> Conflicts:
+    check_epoch(report.since, "since")
+    check_limit(report.limit)
+    grants = viewer.grants
+    parameters = {
+        "since": report.since,
+        "limit": min(report.limit, PAGE_ITEMS),
+        "operator": grants.operator,
+        "agent": viewer.agent,
+        "tools": sql.array((*grants.call, *grants.serve)),
+        "read": sql.array(grants.read),
+    }
+    totals = sql.gather(db, tuple[str, int, int, float], _TOTALS, parameters)
+    hottest = sql.gather(db, tuple[str, int, int, float, list[str], int], _HOTTEST, parameters)
+    parameters["hottest"] = sql.array([row[0] for row in hottest])
+    codes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for resource, code, count in sql.gather(db, tuple[str, str, int], _CODES, parameters):
+        codes[resource][code] = count
+    return Conflicts(
+        refused=sum(refused for _, refused, _, _ in totals),
+        let_through=sum(let_through for _, _, let_through, _ in totals),
+        wasted=sum((wasted for _, _, _, wasted in totals), 0.0),
+        codes={code: refused + let_through for code, refused, let_through, _ in totals},
+        resources=[
+            HotSpot(resource, refused, let_through, wasted, dict(codes[resource]), sorted(agents), last)
+            for resource, refused, let_through, wasted, agents, last in hottest
+        ],
+    )

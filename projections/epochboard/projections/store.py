@@ -1,0 +1,182 @@
+"""A board's projections, as the server uses them: one SQLite file, which the log can always rebuild.
+
+Whatever changes the file runs alone, in one thread, and to its end even if its caller is cancelled.
+So `position` always comes to match the file. Reports have threads and connections of their own.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from epochboard.projections.archive import SqliteArchive
+from epochboard.projections.comparison import Comparison, pin
+from epochboard.projections.files import READERS, OpenFile, Retired
+from epochboard.projections.sql import ProjectionDamaged
+from epochboard.projections.writer import delete_files
+from epochboard.schemas.archive import Archive
+from epochboard.schemas.base import Shape
+from epochboard.schemas.batches import Position, Stored
+from epochboard.schemas.reports import Viewer
+from epochboard.schemas.wire import Report
+
+__all__ = ["Comparison", "ProjectionDamaged", "Projections"]
+
+T = TypeVar("T")
+
+_SCRUB_INTERVAL = 0.25
+
+
+class Projections:
+    def __init__(self, file: OpenFile) -> None:
+        self.path = file.path
+        self.position: Position = file.writer.position
+        """The last batch whose rows are committed and visible."""
+        self._file = file
+        self._archive = SqliteArchive(file.archive_db, self.position.epoch)
+        self._writing = ThreadPoolExecutor(1, "projections-write")
+        self._reading = ThreadPoolExecutor(READERS, "projections-read")
+        self._lock = asyncio.Lock()
+        self._comparisons: list[Comparison] = []
+        self._scrubbing: asyncio.Task[None] | None = None
+        self._closed = False
+
+    @classmethod
+    async def open(cls, path: Path | str) -> "Projections":
+        """A file that is damaged, or of another version, is discarded and started empty."""
+        return cls(await asyncio.to_thread(OpenFile, Path(path)))
+
+    @property
+    def archive(self) -> Archive:
+        """For the event loop's thread only. It stays valid across `replace_with` and `reset`."""
+        return self._archive
+
+    async def apply(self, batches: list[Stored]) -> None:
+        """One transaction. `ValueError` unless the batches follow `position`. Any failure changes nothing."""
+        if batches:
+            await self._alone(partial(self._apply, list(batches)))
+
+    async def answer(self, report: Report, viewer: Viewer) -> Shape:
+        while True:
+            file = self._file
+            if not file.retired and not self._closed:
+                with suppress(Retired):
+                    return await asyncio.get_running_loop().run_in_executor(self._reading, file.answer, report, viewer)
+            async with self._lock:  # Waits for the swap.
+                self._check_usable()
+
+    async def compare(self, aside: "Projections") -> Comparison:
+        """Pins both as they are now. Either may then move on."""
+
+        async def pin_both() -> Comparison:
+            self._check_usable()
+            aside._check_usable()
+            if not self._file.in_place():
+                return Comparison(None)
+            comparison = Comparison(await self._in_writer(partial(pin, self.path, aside.path)))
+            for each in (self, aside):
+                each._comparisons = [*(other for other in each._comparisons if other.pinned), comparison]
+            return comparison
+
+        return await self._alone(pin_both)
+
+    async def replace_with(self, aside: "Projections") -> None:
+        """Swaps in `aside`, which must be on the same file system, and is consumed."""
+        for comparison in (*self._comparisons, *aside._comparisons):
+            if comparison.pinned:
+                with suppress(Exception):  # Whoever asks the comparison gets the same outcome.
+                    await comparison.differences()
+        await self._alone(partial(self._replace_with, aside))
+
+    async def reset(self) -> None:
+        await self._alone(lambda: self._swap(self._file.emptied))
+
+    async def close(self) -> None:
+        await self._alone(self._close)
+
+    async def discard(self) -> None:
+        """Closes it and deletes its files."""
+
+        async def close_and_delete() -> None:
+            await self._close()
+            await asyncio.to_thread(delete_files, self.path)
+
+        await self._alone(close_and_delete)
+
+    async def _alone(self, work: Callable[[], Awaitable[T]]) -> T:
+        async def locked() -> T:
+            async with self._lock:
+                return await work()
+
+        return await asyncio.shield(locked())
+
+    def _in_writer(self, work: Callable[[], T]) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._writing, work)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("the projections are closed")
+
+    def _check_usable(self) -> None:
+        self._check_open()
+        if self._file.retired:
+            raise ProjectionDamaged("the projections' file could not be replaced: rebuild them from the log")
+
+    def _announce(self) -> None:
+        self.position = self._file.writer.position
+        self._archive.db, self._archive.epoch = self._file.archive_db, self.position.epoch
+
+    async def _apply(self, batches: list[Stored]) -> None:
+        self._check_usable()
+        await self._in_writer(partial(self._file.writer.apply, batches))
+        self._announce()
+        if self._file.writer.scrub_due and (self._scrubbing is None or self._scrubbing.done()):
+            self._scrubbing = asyncio.create_task(self._scrub())
+
+    async def _scrub(self) -> None:
+        """A reader kept forgotten bytes in the files. Removes them once it has gone, without holding up `apply`."""
+        while self._file.writer.scrub_due and not self._file.retired:
+            await asyncio.sleep(_SCRUB_INTERVAL)
+            async with self._lock:
+                if not self._file.retired:
+                    await self._in_writer(self._file.writer.scrub)
+
+    async def _replace_with(self, aside: "Projections") -> None:
+        self._check_open()
+        aside._check_usable()
+        if not aside._file.in_place():
+            raise ProjectionDamaged("the file of the rebuilt projections has been deleted: rebuild them again")
+        if not await aside._alone(aside._close):
+            raise ProjectionDamaged("the rebuilt projections could not be written out: rebuild them again")
+        await self._swap(partial(self._file.replaced_by, aside.path))
+
+    async def _swap(self, successor: Callable[[], OpenFile]) -> None:
+        """Until the successor is open, the archive goes on reading the old file through its descriptor."""
+        self._check_open()
+        await self._end_comparisons()
+        old = self._file
+        self._file = await self._in_writer(successor)
+        self._announce()
+        await self._in_writer(old.close)
+
+    async def _end_comparisons(self) -> None:
+        while self._comparisons:
+            await self._comparisons.pop().close()
+
+    async def _close(self) -> bool:
+        """True if the database file is whole without its WAL."""
+        if self._closed:
+            return False
+        self._closed = True
+        if self._scrubbing is not None:
+            self._scrubbing.cancel()
+        await self._end_comparisons()
+        self._file.archive_db.close()  # On its own thread, so that no look-up is under way.
+        try:
+            return await self._in_writer(self._file.close)
+        finally:
+            self._writing.shutdown(wait=False)
+            self._reading.shutdown(wait=False)
