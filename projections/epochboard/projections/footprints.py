@@ -14,12 +14,13 @@ from epochboard.schemas.refusals import Moved
 KEY, PREFIX, OUTSIDE = 1, 2, 3
 _SPACES = {"key": KEY, "prefix": PREFIX, "outside": OUTSIDE}
 
+# Columns are declared in the order of their primary key, or SQLite 3.40's check calls a sound table damaged.
 TABLES = (
     Table(
         "marks",
         ("era", "space", "name", "at", "epoch", "number"),
         """CREATE TABLE marks (
-            epoch INTEGER, number INTEGER, era INTEGER, space INTEGER, name TEXT, at INTEGER,
+            era INTEGER, space INTEGER, name TEXT, at INTEGER, epoch INTEGER, number INTEGER,
             PRIMARY KEY (era, space, name, at, epoch, number)) WITHOUT ROWID""",
     ),
     Table("prefix_lengths", ("length",), "CREATE TABLE prefix_lengths (length INTEGER PRIMARY KEY)"),
@@ -34,7 +35,7 @@ TABLES = (
     Table(
         "links",
         ("relation", "name", "epoch", "id"),
-        """CREATE TABLE links (epoch INTEGER, relation TEXT, name TEXT, id TEXT,
+        """CREATE TABLE links (relation TEXT, name TEXT, epoch INTEGER, id TEXT,
             PRIMARY KEY (relation, name, epoch, id)) WITHOUT ROWID""",
     ),
     # A row for each resource of a refusal (number 0) or an anomaly (from 1); with none, one row of space ''.
@@ -89,9 +90,9 @@ class Rows:
             self._conflicts += (epoch, number, space, resource, code, agent, wasted)
 
     def write(self, db: Connection) -> None:
-        sql.with_rows(db, "INSERT OR FAIL INTO marks {rows}", 6, self._marks)
+        sql.with_rows(db, "INSERT OR FAIL INTO marks (epoch, number, era, space, name, at) {rows}", 6, self._marks)
         sql.with_rows(db, "INSERT OR IGNORE INTO retractions {rows}", 2, self._retractions)
-        sql.with_rows(db, "INSERT OR IGNORE INTO links {rows}", 4, self._links)
+        sql.with_rows(db, "INSERT OR IGNORE INTO links (epoch, relation, name, id) {rows}", 4, self._links)
         sql.with_rows(db, "INSERT OR IGNORE INTO conflicts {rows}", 7, self._conflicts)
         if self._lengths:
             lengths = sql.array(sorted(self._lengths))
