@@ -1,0 +1,313 @@
+"""A task as its holder sees it.
+
+How its block ends decides what becomes of it, and that is sent even if the block was cancelled. A task is rolled
+back only for its own failure: never for an interruption, or for an outcome that is not known yet.
+"""
+
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from time import monotonic
+from types import TracebackType
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from epochboard.client import attempts as attempting
+from epochboard.client import errors, values
+from epochboard.client.effects import DEFAULT_WAIT, EffectHandle, Positions
+from epochboard.client.errors import Busy, CommitUnknown, EpochboardError, InvalidInput, reason_of
+from epochboard.client.holds import Hold
+from epochboard.client.link import BRIEFLY, Link
+from epochboard.client.tools import AnyTool, identify
+from epochboard.client.turn import Turn
+from epochboard.client.watch import Change
+from epochboard.schemas.base import Done
+from epochboard.schemas.commands import CloseTask, Held, Opened, OpenTask
+from epochboard.schemas.queries import AwaitTask, Recorded, Step
+from epochboard.schemas.records import Allow, Priority
+
+_SETTLING_WAIT = 60.0
+_SUSPENDING = (
+    errors.EffectPending,
+    errors.CommitUnknown,
+    errors.KeyReused,
+    errors.Unavailable,
+    errors.Overloaded,
+    errors.Busy,
+    errors.TaskInvalidated,
+)
+
+
+class TaskOptions(TypedDict, total=False):
+    goal: str
+    budget: Mapping[str, values.Amount] | None
+    account: str | None
+    deadline: datetime | None
+    priority: Priority | None
+    allow: Allow | Mapping[str, Iterable[Any]] | None
+    delegates: Iterable[str]
+    lease: float
+    wait: float | None
+    on_error: Literal["rollback", "keep", "suspend"]
+    on_invalidate: Literal["hold", "rollback"]
+    recover: Literal["resume", "rollback"]
+    max_children: int | None
+    max_depth: int | None
+    max_attempts: int | None
+
+
+class EffectOptions(TypedDict, total=False):
+    key: str | None
+    resources: Iterable[str]
+    cost: Mapping[str, values.Amount] | None
+    basis: Iterable[str] | None
+    watch_basis: float | None
+
+
+@dataclass
+class _Attempt:
+    """One attempt at a named turn."""
+
+    task: "Task"
+    positions: Positions
+    outer: "_Attempt | None"
+    names: list[tuple["Task", str]] = field(default_factory=list)
+    """Named turns run inside it, which its next attempt will name again."""
+
+
+current_step: ContextVar[_Attempt | None] = ContextVar("epochboard_step", default=None)
+
+
+class Task:
+    def __init__(self, link: Link, id: str, parent: "Task | None", options: TaskOptions) -> None:
+        if unknown := options.keys() - TaskOptions.__annotations__.keys():
+            raise InvalidInput(
+                f"A task has no option {min(unknown)!r}. It has {', '.join(TaskOptions.__annotations__)}."
+            )
+        self.id = values.check_key(id, "task's id")
+        self.resumed = False
+        self.attempt = 0
+        self.fence = 0
+        self._link = link
+        self._parent = parent
+        self._wait = values.check_wait(options.get("wait", 0))
+        self._on_error = options.get("on_error", "rollback")
+        values.check_choice(self._on_error, ("rollback", "keep", "suspend"), "on_error")
+        self._opening = _opening(link, self.id, None if parent is None else parent._require_held(), options)
+        self.goal = self._opening.goal
+        self._priority: Priority | None = self._opening.priority or (None if parent is None else parent._priority)
+        self._held: Held | None = None
+        self._positions = Positions()
+        self._names: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"<Task {self.id!r}>"
+
+    async def __aenter__(self) -> Self:
+        if self._held is not None:
+            raise InvalidInput(f"The task {self.id!r} is already open here.")
+        opened = await self._open()
+        task = opened.task
+        self.resumed, self.attempt, self.fence, self.goal = opened.resumed, task.attempt, task.fence, task.goal
+        self._held, self._priority = Held(task.id, task.fence), task.priority
+        self._positions, self._names = Positions(), set()
+        self._link.outbox.leases[self._held] = task.lease
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        link, held = self._link, self._require_held()
+        self._held = None
+        if error is None:
+            close = CloseTask(held, "complete")
+        else:
+            close = CloseTask(held, "suspend" if _suspends(error) else self._on_error, reason_of(error))
+        hurried = error is not None and close.how == "suspend"
+        try:
+            await link.insist(close, Done, patience=min(BRIEFLY, link.timeout) if hurried else None, repeatable=False)
+        except EpochboardError as failure:
+            if close.how != "suspend" and not isinstance(failure, _ENDED):
+                # Still held, it would be renewed for as long as this connection lasts.
+                link.post(CloseTask(held, "suspend", reason_of(failure)))
+            if error is None:
+                raise
+        finally:
+            link.outbox.leases.pop(held, None)
+
+    def child(self, id: str, **options: Unpack[TaskOptions]) -> "Task":
+        return Task(self._link, id, self, options)
+
+    def turn(self, cause: Change | int | None = None, max_loops: int = 8, *, priority: Priority | None = None) -> Turn:
+        """An unnamed turn, which runs again when the task is resumed."""
+        return Turn(self._link, self, cause, max_loops, priority or self._priority)
+
+    async def run(
+        self,
+        name: str,
+        fn: attempting.TurnFunction[Any],
+        attempts: int = 5,
+        interrupt: bool = False,
+        cause: Change | int | None = None,
+        max_loops: int = 8,
+        *,
+        priority: Priority | None = None,
+        type: Any = None,
+    ) -> Any:
+        """A named turn. Its result is recorded as JSON, and a resumed task gets it back without calling `fn`."""
+        held, name, outer = self._require_held(), values.check_key(name, "turn's name"), current_step.get()
+        if name in self._names:
+            raise InvalidInput(f"The task {self.id!r} already has a turn named {name!r}. Give each its own name.")
+        what = f"result of {name}"
+
+        async def attempt(turn: Turn) -> Any:
+            step = _Attempt(self, Positions(name), outer)
+            turn._step, turn._positions = name, step.positions
+            current_step.set(step)
+            try:
+                turn._result = values.encode(await attempting.call(fn, turn), what)
+            finally:
+                current_step.set(outer)
+                for task, inner in step.names:
+                    task._names.discard(inner)
+            if turn._state == "committed":
+                raise InvalidInput(f"The turn {name!r} committed itself, so its result is not recorded. Just return.")
+            return values.decode(turn._result, type, what)
+
+        self._names.add(name)
+        if outer is not None:
+            outer.names.append((self, name))
+        try:
+            recorded = await self._link.call(Step(held, name), Recorded)
+            if recorded.epoch:
+                return values.decode(recorded.result, type, what)
+            new_turn = partial(self.turn, cause, max_loops, priority=priority)
+            return await attempting.run(new_turn, attempt, attempts, interrupt)
+        except BaseException:
+            self._names.discard(name)
+            raise
+
+    async def call(
+        self,
+        tool: AnyTool,
+        args: Any = None,
+        *,
+        wait: float | None = DEFAULT_WAIT,
+        type: Any = None,
+        **options: Unpack[EffectOptions],
+    ) -> Any:
+        """Logs one effect, and returns its result."""
+        deadline = monotonic() + values.check_wait(wait)
+        handle = await self._log(tool, args, False, deadline, options)
+        return await handle._result(deadline, type, self._held)
+
+    async def call_on_success(
+        self, tool: AnyTool, args: Any = None, *, wait: float | None = DEFAULT_WAIT, **options: Unpack[EffectOptions]
+    ) -> EffectHandle:
+        """Logs an effect that leaves only once the task's root has completed."""
+        return await self._log(tool, args, True, monotonic() + values.check_wait(wait), options)
+
+    def reserve(self, *, model: str | None = None, wait: float | None = 0, **amounts: values.Amount) -> Hold:
+        """Holds budget for the length of an `async with`."""
+        return Hold(self._link, self._require_held(), amounts, model, wait)
+
+    async def _log(
+        self, tool: AnyTool, args: Any, deferred: bool, deadline: float, options: EffectOptions
+    ) -> EffectHandle:
+        turn = self.turn()
+        turn._is_call, turn._deadline = True, deadline
+        try:
+            async with turn:
+                return turn.stage(tool, args, on_success=deferred, **options)
+        except CommitUnknown:
+            # The same call made again then has the same position, and so is the same effect.
+            for _, _, give_back in turn._staged:
+                if give_back is not None:
+                    give_back()
+            turn._staged = tuple((staging, handle, None) for staging, handle, _ in turn._staged)
+            raise
+
+    async def _open(self) -> Opened:
+        def release(opened: Opened) -> CloseTask:
+            return CloseTask(Held(self.id, opened.task.fence), "suspend", "Its opening was interrupted.")
+
+        link, began = self._link, monotonic()
+        while True:
+            try:
+                return await link.acquire(self._opening, Opened, release, priority=self._priority)
+            except Busy as busy:
+                deadline = began + (max(self._wait, _SETTLING_WAIT) if busy._settling else self._wait)
+                if monotonic() >= deadline:
+                    raise
+                answer = await link.until(partial(AwaitTask, self.id), deadline, self._priority)
+                if answer.reason and not answer.ready:
+                    raise Busy(f"{busy} {answer.reason}", effect=busy.effect) from None
+                if not answer.ready:
+                    raise
+
+    def _require_held(self) -> Held:
+        if self._held is None:
+            if self.fence:
+                raise errors.TaskClosed(f"The block of the task {self.id!r} has ended. Use it inside its `async with`.")
+            raise InvalidInput(f"The task {self.id!r} is not open. Use it in `async with`.")
+        return self._held
+
+    def _nearest_held(self) -> Held | None:
+        """The task that would be waiting for itself if it awaited one of this task's deferred effects."""
+        return self._held or (None if self._parent is None else self._parent._nearest_held())
+
+    def _positions_here(self) -> Positions:
+        step = current_step.get()
+        while step is not None and step.task is not self:
+            step = step.outer
+        return self._positions if step is None else step.positions
+
+
+_ENDED = (CommitUnknown, errors.Fenced, errors.TaskCancelled, errors.TaskClosed, errors.TaskInvalidated)
+
+
+def _suspends(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(_suspends(each) for each in error.exceptions)
+    return isinstance(error, _SUSPENDING) or not isinstance(error, Exception)
+
+
+def _allowance(allow: Allow | Mapping[str, Iterable[Any]] | None) -> Allow | None:
+    if allow is None or isinstance(allow, Allow):
+        return allow
+    if not isinstance(allow, Mapping) or not allow.keys() <= {"read", "write", "call"}:
+        raise InvalidInput('allow is a dict with any of "read", "write" (lists of prefixes) and "call" (of tools).')
+    narrowed = {}
+    for kind, names in allow.items():
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise InvalidInput(f"allow[{kind!r}] is a list; got {type(names).__name__}.")
+        narrowed[kind] = tuple(identify(name)[0] if kind == "call" else values.check_prefix(name) for name in names)
+    return Allow(**narrowed)
+
+
+def _opening(link: Link, id: str, parent: Held | None, options: TaskOptions) -> OpenTask:
+    deadline, budget, account = options.get("deadline"), options.get("budget"), options.get("account")
+    if deadline is not None and (not isinstance(deadline, datetime) or deadline.utcoffset() is None):
+        raise InvalidInput("A deadline is a datetime with a time zone, such as datetime.now(UTC) + timedelta(hours=1).")
+    priority = options.get("priority") or (link.priority if parent is None else None)
+    bounds = options.get("max_children"), options.get("max_depth"), options.get("max_attempts")
+    for name, bound in zip(("max_children", "max_depth", "max_attempts"), bounds, strict=True):
+        if bound is not None:
+            values.check_count(bound, name)
+    return OpenTask(
+        id,
+        parent,
+        values.check_text(options.get("goal") or "", "goal"),
+        None if budget is None else values.check_amounts(budget),
+        values.check_name(account, "an account") if account else "",
+        # 0 stands for no deadline, so one at or before 1970 must not become it.
+        0.0 if deadline is None else max(deadline.timestamp(), 1.0),
+        None if priority is None else values.check_priority(priority),
+        _allowance(options.get("allow")),
+        values.check_keys(options.get("delegates") or (), "delegate"),
+        values.check_seconds(options.get("lease", 30), "lease"),
+        values.check_choice(options.get("on_invalidate", "hold"), ("hold", "rollback"), "on_invalidate"),
+        values.check_choice(options.get("recover", "resume"), ("resume", "rollback"), "recover"),
+        *bounds,
+    )

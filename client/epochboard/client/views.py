@@ -1,0 +1,95 @@
+"""What reads and listings return: plain frozen objects, with users' values decoded."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from epochboard.client.values import decode
+from epochboard.schemas import records
+from epochboard.schemas.footprints import Mark, Origin, Version
+from epochboard.schemas.reports import ApprovalView, EffectView
+
+
+class Entry(Struct, frozen=True):
+    key: str
+    value: Any
+    epoch: int
+    """0 for a turn's own write."""
+    agent: str
+    origin: Origin
+    stale: bool
+    tainted: bool
+
+
+class Effect(Struct, frozen=True):
+    id: str
+    state: records.EffectState
+    key: str
+    tool: str
+    args: Any
+    result: Any
+    waiting_for: str
+    reason: str
+    task: str
+    agent: str
+    commit: int
+    created: float
+    idempotency_key: str
+    resources: tuple[str, ...]
+    cost: records.Amounts
+    deferred: bool
+    obligation: str
+    approval: str
+    taint: str
+
+
+class Approval(Struct, frozen=True):
+    id: str
+    state: records.ApprovalState
+    effect: str
+    key: str
+    tool: str
+    args: Any
+    basis: tuple[Mark, ...]
+    taint: str
+    agent: str
+    task: str
+    cost: records.Amounts
+    created: float
+    expires: float
+    decided_by: str
+
+
+class ToolInfo(Struct, frozen=True):
+    """A tool as the registry holds it."""
+
+    name: str
+    version: str
+    description: str
+    parameters: Any
+    fingerprint: str
+    definition: records.Definition
+
+
+def entry_of(version: Version, kind: Any) -> Entry:
+    value = decode(version.value, kind, version.key)
+    return Entry(version.key, value, version.epoch, version.agent, version.origin, version.stale, version.tainted)
+
+
+def _named_alike(kind: type[Struct], record: Struct, **rest: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in kind.__struct_fields__ if name not in rest} | rest
+
+
+def effect_of(view: EffectView) -> Effect:
+    return Effect(**_named_alike(Effect, view.effect, args=decode(view.args), result=decode(view.result)))
+
+
+def approval_of(view: ApprovalView) -> Approval:
+    effect = view.effect
+    rest = {"args": decode(view.args), "key": effect.key, "basis": effect.basis, "cost": effect.cost}
+    return Approval(**_named_alike(Approval, view.approval, **rest))
+
+
+def tool_of(tool: records.Tool) -> ToolInfo:
+    known = tool.definition
+    return ToolInfo(known.name, known.version, known.description, decode(known.parameters), tool.fingerprint, known)
