@@ -1,0 +1,1 @@
+"""The shapes that cross every boundary: calls, replies, events, refusals and limits. No I/O."""

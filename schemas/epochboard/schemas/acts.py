@@ -1,0 +1,140 @@
+"""What approvers and operators do to a board. The log records who acted, and why."""
+
+from typing import Literal
+
+from epochboard.schemas.base import NULL, Json, Shape
+from epochboard.schemas.batches import Position
+from epochboard.schemas.records import Amounts, ApprovalRule, Grants, Isolation
+from epochboard.schemas.wire import Chore, Command
+
+
+class SettingsPatch(Shape, frozen=True, forbid_unknown_fields=True):
+    """The settings to change; None leaves one as it is. Rules in `approval` are merged in by tool."""
+
+    isolation: Isolation | None = None
+    approval: dict[str, ApprovalRule] | None = None
+    approval_ttl: float | None = None
+    reach_limit: int | None = None
+    lease: float | None = None
+    session_lease: float | None = None
+    max_hold: float | None = None
+    max_turn_age: float | None = None
+    max_turns: int | None = None
+    max_waiters: int | None = None
+    max_children: int | None = None
+    max_depth: int | None = None
+    max_attempts: int | None = None
+    patience: float | None = None
+
+
+class Configure(Command, frozen=True):
+    """-> Settings"""
+
+    patch: SettingsPatch
+    reason: str = ""
+
+
+class Pause(Command, frozen=True):
+    """Stops or restarts the dispatch of one tool's effects, or with no tool of all. -> Settings"""
+
+    paused: bool
+    tool: str = ""
+    reason: str = ""
+
+
+class Grant(Command, frozen=True):
+    """Sets the grants of an issued credential. -> Done"""
+
+    agent: str
+    grants: Grants
+    reason: str = ""
+
+
+class Revoke(Command, frozen=True):
+    """-> Done"""
+
+    agent: str
+    reason: str = ""
+
+
+class Fund(Command, frozen=True):
+    """Creates an account, or sets some limits of a budget (`account:NAME` or `task:ID`). -> Budget"""
+
+    budget: str
+    limits: Amounts
+    reason: str = ""
+
+
+class Decide(Command, frozen=True):
+    """`id` names the approval, or its effect. -> Done"""
+
+    id: str
+    approve: bool
+    reason: str = ""
+
+
+class Resolve(Command, frozen=True):
+    """Says what became of an effect of unknown outcome, named by id, key, alias or obligation. -> Done"""
+
+    effect: str
+    happened: bool
+    reason: str
+    result: Json = NULL
+
+
+class Repair(Command, frozen=True):
+    """Acts on an obligation, or on an effect named by id, key or alias. -> Done
+
+    `undo` orders the undo of a done effect, drops a waiting one, or carries out a held retraction.
+    `retry` queues an escalated obligation again, or releases an overdue deferred effect.
+    `waive` closes an obligation and lets things stand.
+    """
+
+    id: str
+    act: Literal["undo", "retry", "waive"]
+    reason: str = ""
+
+
+class Forget(Command, frozen=True):
+    """-> Reach"""
+
+    key: str | None = None
+    prefix: str | None = None
+    reason: str = ""
+    dry_run: bool = False
+    expect: str = ""
+
+
+class Credential(Chore, frozen=True):
+    """Makes the broker's credential match the agent's record: a new one if granted, none if revoked. -> Issued"""
+
+    agent: str
+
+
+class Issued(Shape, frozen=True, omit_defaults=False):
+    url: str
+    """Empty after a revocation, and on a broker that the server does not manage."""
+    permissions: str
+    """What to add to the configuration of such a broker."""
+
+
+class Replay(Chore, frozen=True):
+    """Starts or polls a replay of the whole log; `id` is the caller's name for this run. -> Progress
+
+    `rebuild` swaps the result in. `verify` compares it with the live projections and throws it away.
+    """
+
+    id: str
+    purpose: Literal["rebuild", "verify"]
+
+
+class Progress(Shape, frozen=True, omit_defaults=False):
+    epoch: int
+    total: int
+    finished: bool = False
+    seconds: float = 0.0
+    position: Position | None = None
+    differences: tuple[str, ...] = ()
+    """How the projections that were live differed from the fresh replay."""
+    problem: str = ""
+    """Why it stopped short, such as a broken chain."""

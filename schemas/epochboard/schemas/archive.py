@@ -1,0 +1,115 @@
+"""The past, as the rules ask for it, and the facts that an event adds to it.
+
+The projections answer these questions from SQLite; the core answers the same ones from the events
+that are not projected yet. Every answer is a plain look-up: no rule lives behind this port.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, Protocol, TypeVar
+
+from epochboard.schemas.events import (
+    Committed,
+    EffectChanged,
+    Event,
+    HoldChanged,
+    Logged,
+    ObligationChanged,
+    TaskChanged,
+)
+from epochboard.schemas.footprints import Change, ChangeKind
+from epochboard.schemas.records import Record
+
+R = TypeVar("R", bound=Record)
+
+Relation = Literal[
+    "follower",  # a commit's epoch -> the commits that name it in `parents`
+    "commit",  # a task -> its commits
+    "step",  # step_name(task, step) -> the commits of that named turn
+    "child",  # a task -> its children
+    "effect",  # a task -> the effects it staged or adopted
+    "staged",  # a commit's epoch -> the effects it staged or adopted
+    "key",  # a business key -> the effects that have had it
+    "position",  # a position -> the effects that have had it
+    "alias",  # a provider's reference -> effects
+    "resource",  # an outside resource -> effects, at each of their dispatches
+    "obligation",  # an effect, or a task -> its obligations
+    "hold",  # a task -> its holds
+]
+Link = tuple[int, str]
+"""The epoch of the event that made the link, and the id (for a commit, the epoch) that it leads to."""
+
+END = 1 << 62
+"""Later than any epoch or index."""
+
+
+def step_name(task: str, step: str) -> str:
+    return f"{task}\n{step}"
+
+
+def links_of(epoch: int, event: Event) -> Iterator[tuple[Relation, str, str]]:
+    """The links that an event adds: a relation, the name it starts from, and the id it leads to."""
+    if isinstance(event, Committed):
+        for parent in event.parents:
+            yield "follower", str(parent), str(epoch)
+        if event.task:
+            yield "commit", event.task, str(epoch)
+        if event.step:
+            yield "step", step_name(event.task, event.step), str(epoch)
+    elif isinstance(event, EffectChanged):
+        yield from _effect_links(event)
+    elif isinstance(event, TaskChanged) and event.change == "opened" and event.record.ancestors:
+        yield "child", event.record.ancestors[-1], event.record.id
+    elif isinstance(event, ObligationChanged) and event.change == "opened":
+        yield "obligation", event.record.effect or event.record.task, event.record.id
+    elif isinstance(event, HoldChanged) and event.change == "held":
+        yield "hold", event.record.task, event.record.id
+
+
+def _effect_links(event: EffectChanged) -> Iterator[tuple[Relation, str, str]]:
+    effect = event.record
+    if event.change in ("staged", "adopted"):
+        yield "staged", str(effect.owner or effect.commit), effect.id
+        if effect.task:
+            yield "effect", effect.task, effect.id
+        if effect.key:
+            yield "key", effect.key, effect.id
+        elif effect.position:
+            yield "position", effect.position, effect.id
+    elif event.change == "dispatched":
+        for resource in effect.resources:
+            yield "resource", resource, effect.id
+    if event.alias:
+        yield "alias", event.alias, effect.id
+
+
+class Archive(Protocol):
+    """Synchronous, indexed look-ups. `after` is exclusive and `until` inclusive; lists are in log order."""
+
+    def event(self, epoch: int) -> Logged | None: ...
+
+    def record(self, kind: type[R], id: str) -> R | None:
+        """As its latest event left it."""
+
+    def linked(self, relation: Relation, name: str, after: int) -> list[Link]: ...
+
+    def last_linked(self, relation: Relation, name: str) -> Link | None: ...
+
+    def retracted_at(self, commit: int) -> int:
+        """The epoch of the retraction that took a commit, or 0."""
+
+    def changes(self, key: str, after: int, until: int) -> list[Change]: ...
+
+    def last_change(self, key: str, until: int, kinds: frozenset[ChangeKind]) -> Change | None: ...
+
+    def next_change(self, key: str, after: int, kinds: frozenset[ChangeKind]) -> Change | None: ...
+
+    def readers(self, key: str, after: int, until: int) -> list[tuple[int, int]]:
+        """`(mark.at, commit)` for each mark in `reads` or `superseded` that covers the key, made in that span."""
+
+    def keys(self, prefix: str, after: str, limit: int) -> list[str]:
+        """In order, the keys under a prefix and above `after` that have ever had a change."""
+
+    def changes_after(
+        self, position: tuple[int, int], until: int, prefixes: tuple[str, ...], limit: int
+    ) -> list[Change]:
+        """The first changes past `(epoch, index)` to keys under any of the prefixes."""

@@ -1,0 +1,171 @@
+"""The log's format: batches of events, chained by hash, in one or more messages each.
+
+A batch counts only once its last message is stored. Pieces that a new term follows were abandoned.
+"""
+
+import hashlib
+from collections.abc import Iterator
+
+import msgspec
+
+from epochboard.schemas.base import Json, Shape
+from epochboard.schemas.events import Event, Logged
+from epochboard.schemas.limits import MAX_MESSAGE_BYTES
+
+FORMAT = 1
+_PIECE_BYTES = MAX_MESSAGE_BYTES * 3 // 4 - 1024  # Base64 grows it by a third.
+_PIECE_START = b'{"piece":'
+
+
+class BrokenLog(Exception):
+    """The log is not what was written: altered, cut, or from a newer release."""
+
+
+class Receipt(Shape, frozen=True, array_like=True):
+    """The one outcome of a command, kept so that a resend gets it from any leader."""
+
+    session: int
+    seq: int
+    watermark: int
+    refused: bool
+    reply: Json
+
+
+class Batch(Shape, frozen=True):
+    format: int
+    term: int
+    epoch: int
+    """Of its first event."""
+    time: float
+    previous: str
+    """The hash of the batch before; "" for the first."""
+    events: list[Event]
+    receipts: list[Receipt] = []
+
+    def logged(self) -> Iterator[Logged]:
+        return (Logged(epoch, self.time, event) for epoch, event in enumerate(self.events, self.epoch))
+
+
+class Piece(Shape, frozen=True):
+    """Part of a batch that is too large for one message."""
+
+    piece: int
+    of: int
+    format: int
+    data: bytes
+
+
+class Position(Shape, frozen=True, omit_defaults=False):
+    """The end of a batch: its last message's place in the stream, its last epoch, and its hash."""
+
+    sequence: int = 0
+    epoch: int = 0
+    hash: str = ""
+    term: int = 0
+    time: float = 0.0
+    first_sequence: int = 0
+    """Where that batch's first message is, so that it can be read again and compared."""
+
+
+class Stored(Shape, frozen=True):
+    batch: Batch
+    position: Position
+
+
+class _Versioned(Shape, frozen=True):
+    format: int
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_batch = msgspec.json.Decoder(Batch).decode
+
+
+def _position(batch: Batch, data: bytes, first: int, last: int) -> Position:
+    digest = hashlib.sha256(data).hexdigest()
+    return Position(last, batch.epoch + len(batch.events) - 1, digest, batch.term, batch.time, first)
+
+
+def seal(batch: Batch, after: int) -> tuple[list[bytes], Position]:
+    """The messages to append after stream sequence `after`, and the position once all are stored."""
+    data = _encode(batch)
+    messages = [data]
+    if len(data) > MAX_MESSAGE_BYTES:
+        starts = range(0, len(data), _PIECE_BYTES)
+        messages = [
+            _encode(Piece(number, len(starts), FORMAT, data[start : start + _PIECE_BYTES]))
+            for number, start in enumerate(starts, 1)
+        ]
+    return messages, _position(batch, data, after + 1, after + len(messages))
+
+
+class Chain:
+    """Turns a stream's messages back into batches, and checks that each follows the one before."""
+
+    def __init__(self, position: Position) -> None:
+        self.position = position
+        self.sequence = position.sequence
+        """The last message fed, which is past `position` while a batch is incomplete."""
+        self._pieces: list[bytes] = []
+
+    def feed(self, sequence: int, message: bytes) -> Stored | None:
+        if sequence != self.sequence + 1:
+            raise BrokenLog(f"message {sequence} follows message {self.sequence}")
+        stored = self._assemble(sequence, message)
+        if stored is not None:
+            self._check(stored)
+            self.position = stored.position
+        self.sequence = sequence
+        return stored
+
+    @staticmethod
+    def holds(position: Position, messages: list[bytes]) -> bool:
+        """Whether `messages`, read from `first_sequence` to `sequence`, are the batch that ended there."""
+        chain, stored = Chain(Position()), None
+        for sequence, message in enumerate(messages, position.first_sequence):
+            stored = chain._assemble(sequence, message)
+        return stored is not None and stored.position == position
+
+    def _assemble(self, sequence: int, message: bytes) -> Stored | None:
+        first = sequence
+        try:
+            if message.startswith(_PIECE_START):
+                piece = msgspec.json.decode(message, type=Piece)
+                self._pieces = [*self._pieces, piece.data] if piece.piece > 1 else [piece.data]
+                if piece.piece != len(self._pieces):
+                    raise BrokenLog(f"message {sequence} is piece {piece.piece} of a batch that did not begin")
+                if piece.piece < piece.of:
+                    return None
+                message, first = b"".join(self._pieces), sequence - piece.of + 1
+            self._pieces = []
+            batch = _decode_batch(message)
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            _check_format(sequence, _format_of(message))
+            raise BrokenLog(f"message {sequence} is not a batch ({error})") from None
+        _check_format(sequence, batch.format)
+        return Stored(batch, _position(batch, message, first, sequence))
+
+    def _check(self, stored: Stored) -> None:
+        batch, last, where = stored.batch, self.position, f"message {stored.position.sequence}"
+        if batch.previous != last.hash:
+            raise BrokenLog(f"{where} does not carry the hash of the batch before it, so one was altered")
+        if batch.epoch != last.epoch + 1:
+            raise BrokenLog(f"{where} starts at epoch {batch.epoch}, not {last.epoch + 1}")
+        if batch.term < last.term or batch.time < last.time:
+            raise BrokenLog(f"{where} goes back in term or time")
+        if stored.position.first_sequence != last.sequence + 1 and batch.term == last.term:
+            raise BrokenLog(f"{where} follows an unfinished batch of its own term")
+
+
+def _format_of(message: bytes) -> int:
+    try:
+        return msgspec.json.decode(message, type=_Versioned).format
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return FORMAT
+
+
+def _check_format(sequence: int, found: int) -> None:
+    if found > FORMAT:
+        raise BrokenLog(
+            f"message {sequence} is in log format {found}, and this release reads up to format {FORMAT}: "
+            "upgrade Epochboard"
+        )

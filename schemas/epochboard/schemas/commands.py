@@ -1,0 +1,298 @@
+"""The calls that agents change a board with, and their replies."""
+
+from typing import Literal
+
+from epochboard.schemas.base import NULL, Json, Shape
+from epochboard.schemas.footprints import Cause, Claim, Version, Write
+from epochboard.schemas.records import Allow, Amounts, Definition, Priority, Task, Tool
+from epochboard.schemas.wire import Command
+
+
+class Hello(Command, frozen=True):
+    """Opens a session, and for an operator creates the board. Sent with session 0. -> Done (the session)"""
+
+
+class Goodbye(Command, frozen=True):
+    """Ends the session: its turns abort, its tasks are suspended, its workers and cursors go. -> Done"""
+
+
+class Held(Shape, frozen=True):
+    """A task as its holder names it."""
+
+    id: str
+    fence: int
+
+
+class TurnCommand(Command, frozen=True, kw_only=True):
+    """The first of these opens the turn. Any session of the same agent may carry it on."""
+
+    turn: str
+    """Made up by the client, unique on the board: 1 to 64 letters, digits, '_' or '-'."""
+    known: bool = False
+    """The server has answered for this turn before. If it is gone, `TurnExpired`, rather than a fresh turn."""
+    task: Held | None = None
+
+
+class Read(TurnCommand, frozen=True):
+    """Records a read of keys, or of a prefix. -> Seen
+
+    With `tighten`, nothing is fetched: keys or a prefix that the turn read with `growth` become strict,
+    as of when it read them.
+    """
+
+    keys: tuple[str, ...] = ()
+    prefix: str | None = None
+    growth: bool = False
+    allow_stale: bool = False
+    tighten: bool = False
+
+
+class Seen(Shape, frozen=True):
+    at: int
+    found: list[Version] = []
+    """Keys that are missing are left out."""
+    more: bool = False
+    """`found` is only the start, or empty: get the rest with `Get` or `Scan` at `at`."""
+
+
+class Observe(TurnCommand, frozen=True):
+    """Records a read of an outside resource. `Busy` with `effect` while one is unsettled there. -> Done
+
+    `since` is the board's epoch from before the fingerprint was taken (see `AwaitQuiet`). If the frontier
+    has moved since, the fingerprint may be out of date, and the answer is `Busy` too. 0 skips that check.
+    """
+
+    resource: str
+    fingerprint: str
+    since: int = 0
+
+
+class ListTools(TurnCommand, frozen=True):
+    """Lists the tools that the turn may call, and pins them. -> Tools"""
+
+
+class Tools(Shape, frozen=True):
+    tools: list[Tool]
+
+
+class Intend(TurnCommand, frozen=True):
+    """Adds to the turn's reservation, or with nothing at all gives it up. -> Granted
+
+    `likely` keys are reserved exclusively where the agent may write them, and shared otherwise.
+    `replaces` aborts an earlier attempt in the same decision.
+    """
+
+    claim: Claim
+    likely: tuple[str, ...] = ()
+    replaces: str = ""
+
+
+class Granted(Shape, frozen=True):
+    granted: bool
+    """If not, the turn is queued: wait with `AwaitGrant`."""
+
+
+class Staging(Shape, frozen=True):
+    """An effect as a commit asks for it."""
+
+    tool: str
+    args: Json
+    fingerprint: str = ""
+    """Of the definition that the caller holds; "" if it named the tool."""
+    key: str = ""
+    position: str = ""
+    """Its identity within the task's attempt if it has no key, such as "pay#2"."""
+    resources: tuple[str, ...] = ()
+    cost: Amounts = {}
+    basis: tuple[str, ...] | None = None
+    """Keys that replace the turn's reads. One that the turn did not read counts as of this commit."""
+    watch_basis: float = 0.0
+    deferred: bool = False
+    parallel: bool = False
+
+
+class Commit(TurnCommand, frozen=True):
+    """-> Outcome. After any refusal the turn is still open, if it was: rebase it, or abort it.
+
+    `Busy` with `effect` means that an effect with the same key has an open obligation: wait for it with
+    `AwaitEffect(settled=True)`, then commit again.
+    """
+
+    writes: tuple[Write, ...] = ()
+    effects: tuple[Staging, ...] = ()
+    planned: dict[str, str] = {}
+    """Tools that the turn counts on without staging them, with their fingerprints or ""."""
+    cause: Cause | None = None
+    max_loops: int = 8
+    step: str = ""
+    result: Json = NULL
+    call: bool = False
+    """A `task.call`: its basis is what the task's previous turn read."""
+    handed: tuple[str, ...] = ()
+    """Effects whose results the turn was handed. Their commits become its parents."""
+
+
+class Outcome(Shape, frozen=True):
+    epoch: int
+    """0 if it writes what another turn has reserved. It is then queued: `AwaitGrant`, and commit again."""
+    effects: tuple[str, ...] = ()
+    """The id for each staging: a new effect, or the earlier one with its key."""
+
+
+class Check(TurnCommand, frozen=True):
+    """Refuses the turn now if a commit that puts `puts` and uses `planned` would be refused. -> Done"""
+
+    puts: tuple[str, ...] = ()
+    planned: dict[str, str] = {}
+
+
+class Rebase(TurnCommand, frozen=True):
+    """Moves the turn to the versions shown by its refusal at epoch `refusal`. -> Done"""
+
+    refusal: int
+
+
+class Abort(TurnCommand, frozen=True):
+    """Succeeds also if the turn is gone. -> Done"""
+
+
+class HoldCursor(Command, frozen=True):
+    """Takes a cursor, creating it at `start` (an epoch; None for now). `Busy` if it is held. -> Cursor"""
+
+    cursor: str
+    holder: str
+    prefix: str
+    start: int | None = None
+
+
+class MoveCursor(Command, frozen=True):
+    """Moves a held cursor forward to a change, and lets go of it if `release`. `Fenced` if lost. -> Done"""
+
+    cursor: str
+    holder: str
+    epoch: int = 0
+    index: int = 0
+    release: bool = False
+
+
+class Retract(Command, frozen=True):
+    """-> Reach. `expect` is the digest of a dry run's reach."""
+
+    epoch: int
+    reason: str
+    dry_run: bool = False
+    expect: str = ""
+
+
+class Register(Command, frozen=True):
+    """Changes nothing if the definition is already the registered one. -> Tool"""
+
+    definition: Definition
+
+
+class Unregister(Command, frozen=True):
+    """-> Done"""
+
+    tool: str
+
+
+class Serve(Command, frozen=True):
+    """Announces a worker, or that it is draining or gone. Never changes a definition. -> Done"""
+
+    worker: str
+    tools: dict[str, str]
+    slots: int = 64
+    lease: float = 10.0
+    state: Literal["serving", "draining", "gone"] = "serving"
+
+
+class Finish(Command, frozen=True):
+    """A worker's report on a job. It is recorded even if it is late, from any session. -> Done
+
+    `done`: the handler returned, or the reconciler found that it happened. `failed`: it surely did not
+    happen. `unknown`: a timeout, any other exception, or a reconciler that is unsure. `not_found`: from a
+    reconciler. `unstarted`: the handler was never called. `error` is logged, so it holds no values.
+    """
+
+    job: str
+    fence: int
+    outcome: Literal["done", "failed", "unknown", "not_found", "unstarted"]
+    result: Json = NULL
+    error: str = ""
+
+
+class Alias(Command, frozen=True):
+    """-> Done"""
+
+    effect: str
+    alias: str
+
+
+class OpenTask(Command, frozen=True):
+    """Claims a task. On `Busy`, wait with `AwaitTask` and ask again. -> Opened"""
+
+    id: str
+    parent: Held | None = None
+    goal: str = ""
+    budget: Amounts | None = None
+    account: str = ""
+    deadline: float = 0.0
+    """Seconds since 1970."""
+    priority: Priority | None = None
+    """None: its parent's, or "normal"."""
+    allow: Allow | None = None
+    delegates: tuple[str, ...] = ()
+    lease: float = 30.0
+    on_invalidate: Literal["hold", "rollback"] = "hold"
+    recover: Literal["resume", "rollback"] = "resume"
+    max_children: int | None = None
+    max_depth: int | None = None
+    max_attempts: int | None = None
+
+
+class Opened(Shape, frozen=True):
+    task: Task
+    resumed: bool
+
+
+class CloseTask(Command, frozen=True):
+    """-> Done. `rollback` and `keep` both leave it failed."""
+
+    task: Held
+    how: Literal["complete", "rollback", "keep", "suspend"]
+    reason: str = ""
+
+
+class Cancel(Command, frozen=True):
+    """-> Reach"""
+
+    task: str
+    rollback: bool = False
+    reason: str = ""
+    dry_run: bool = False
+    expect: str = ""
+
+
+class Invalidate(Command, frozen=True):
+    """`effect` is an id, a key or an alias. -> Reach"""
+
+    effect: str
+    reason: str
+    dry_run: bool = False
+    expect: str = ""
+
+
+class Reserve(Command, frozen=True):
+    """`BudgetExceeded` with `settling` if only others' holds are in the way: see `AwaitRoom`. -> Hold"""
+
+    task: Held
+    amounts: Amounts
+    model: str = ""
+
+
+class Settle(Command, frozen=True):
+    """A unit that `spent` leaves out is spent in full. -> Done"""
+
+    hold: str
+    spent: Amounts = {}
+    tokens: int | None = None

@@ -1,0 +1,301 @@
+"""Everything that the log holds. An event states its outcome, so replaying one decides nothing.
+
+An event's epoch and time come from its place in a batch. `agent` is who acted; "" is the sequencer.
+"""
+
+from typing import TYPE_CHECKING
+
+from epochboard.schemas import records
+from epochboard.schemas.base import NULL, Json, Shape
+from epochboard.schemas.footprints import Cause, Claim, Mark, Written
+from epochboard.schemas.refusals import Code, Moved
+
+
+class BaseEvent(Shape, frozen=True, tag_field="kind"):
+    agent: str
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class TermBegan(BaseEvent, frozen=True, tag="term"):
+    """A new leader's first record, which settles whatever its predecessor had in flight."""
+
+    term: int
+    leader: str
+    nonce: str
+    """Random, so that ids made in this term differ from those of a copy restored from a backup."""
+
+
+class Configured(BaseEvent, frozen=True, tag="settings"):
+    settings: records.Settings
+    reason: str = ""
+
+
+class SessionOpened(BaseEvent, frozen=True, tag="session"):
+    """The session's id is this event's epoch."""
+
+    client: str
+    issued: bool = False
+
+
+class SessionClosed(BaseEvent, frozen=True, tag="session_end"):
+    session: int
+    reason: str = ""
+
+
+class TurnEvent(BaseEvent, frozen=True):
+    """The first of these with a new `turn` opens that turn."""
+
+    turn: str
+    session: int
+
+
+class WasRead(TurnEvent, frozen=True, tag="read"):
+    marks: tuple[Mark, ...]
+    seq: int = 0
+    task: str = ""
+    taint: str = ""
+    rests_on: tuple[str, ...] = ()
+    parents: tuple[int, ...] = ()
+    """Commits whose effects made an outside resource that was read."""
+    stale: bool = False
+    """It read a stale entry."""
+    unwitting: bool = False
+    """It did so without `allow_stale`, and the isolation level let it."""
+    tools: bool = False
+    """It listed the registry."""
+
+
+class Queued(TurnEvent, frozen=True, tag="queue"):
+    """The turn gave up what it held, and waits for this claim."""
+
+    claim: Claim
+    task: str = ""
+
+
+class Reserved(TurnEvent, frozen=True, tag="intent"):
+    claim: Claim
+    task: str = ""
+
+
+class Released(TurnEvent, frozen=True, tag="release"):
+    reason: str = ""
+
+
+class Refused(TurnEvent, frozen=True, tag="refusal"):
+    """A routine outcome, not an error. The turn stays open."""
+
+    code: Code
+    message: str
+    changes: tuple[Moved, ...] = ()
+    task: str = ""
+    wasted: float = 0.0
+    """Seconds of generation lost: since the turn started, or was last refused."""
+    advance: tuple[Mark, ...] = ()
+    """The reads that a rebase would move to the versions shown here."""
+    taint: str = ""
+    rests_on: tuple[str, ...] = ()
+    stale: bool = False
+
+
+class Rebased(TurnEvent, frozen=True, tag="rebase"):
+    marks: tuple[Mark, ...]
+    task: str = ""
+
+
+class Aborted(TurnEvent, frozen=True, tag="abort"):
+    reason: str = ""
+    task: str = ""
+
+
+class Anomaly(Shape, frozen=True):
+    """What the board's isolation level let through."""
+
+    code: Code
+    changes: tuple[Moved, ...] = ()
+
+
+class Committed(TurnEvent, frozen=True, tag="commit"):
+    reads: tuple[Mark, ...] = ()
+    writes: tuple[Written, ...] = ()
+    superseded: tuple[Mark, ...] = ()
+    """Reads from before a rebase. They still count for lineage."""
+    start: int = 0
+    """The epoch at which the turn started; 0 if it started with this commit."""
+    seconds: float = 0.0
+    parents: tuple[int, ...] = ()
+    """The parents that its reads do not give: its task's previous commit, and effects whose results it got."""
+    cause: Cause | None = None
+    chain: dict[str, int] = {}
+    """How often its chain of causes passes through each agent, this commit not counted."""
+    task: str = ""
+    call: bool = False
+    """It is a `task.call`, not a turn that the agent thought in."""
+    step: str = ""
+    result: Json = NULL
+    """The recorded result of a named turn."""
+    arguments: tuple[Json, ...] = ()
+    """Of the effects that it stages, which follow as events of their own in the same decision."""
+    tools: dict[str, str] = {}
+    """The fingerprints of the tools it used, as it knew them."""
+    taint: str = ""
+    rests_on: tuple[str, ...] = ()
+    anomalies: tuple[Anomaly, ...] = ()
+
+
+class Retracted(BaseEvent, frozen=True, tag="retraction"):
+    named: tuple[int, ...]
+    commits: tuple[int, ...]
+    writes: tuple[Written, ...]
+    reason: str
+    turns: tuple[str, ...] = ()
+    """Open turns that read from those commits."""
+
+
+class Staled(BaseEvent, frozen=True, tag="stale"):
+    """Derived entries whose sources changed at `cause`, with all derived from them."""
+
+    writes: tuple[Written, ...]
+    cause: int
+
+
+class Expired(BaseEvent, frozen=True, tag="expiry"):
+    """Entries that outlived their time to live, as deletions."""
+
+    writes: tuple[Written, ...]
+
+
+class Forgot(BaseEvent, frozen=True, tag="forget"):
+    """Projections redact the whole history of each key in `writes`, and what the other fields name."""
+
+    writes: tuple[Written, ...]
+    prefix: str | None = None
+    versions: tuple[tuple[str, int], ...] = ()
+    """Old derived values, by key and epoch, of keys that have since been written afresh."""
+    results: tuple[int, ...] = ()
+    """Commits whose recorded result may repeat what was forgotten."""
+    turns: tuple[str, ...] = ()
+    reason: str = ""
+
+
+class Observed(BaseEvent, frozen=True, tag="observe"):
+    """Someone saw a fingerprint of an outside resource that the board did not know."""
+
+    resource: str
+    fingerprint: str
+    moved: bool = False
+    """It differs from the last one, and no effect explains that: the frontier moves."""
+
+
+class RecordEvent(BaseEvent, frozen=True):
+    """A record as it stands after `change`, a short verb such as "opened", for `reason`."""
+
+    change: str
+    if TYPE_CHECKING:
+        record: records.Record
+        reason: str = ""
+
+
+class AgentChanged(RecordEvent, frozen=True, tag="agent"):
+    record: records.Agent
+    reason: str = ""
+
+
+class CursorChanged(RecordEvent, frozen=True, tag="cursor"):
+    record: records.Cursor
+    reason: str = ""
+
+
+class ToolChanged(RecordEvent, frozen=True, tag="tool"):
+    record: records.Tool
+    reason: str = ""
+
+
+class WorkerChanged(RecordEvent, frozen=True, tag="worker"):
+    record: records.Worker
+    reason: str = ""
+
+
+class TaskChanged(RecordEvent, frozen=True, tag="task"):
+    record: records.Task
+    reason: str = ""
+
+
+class EffectChanged(RecordEvent, frozen=True, tag="effect"):
+    record: records.Effect
+    reason: str = ""
+    result: Json = NULL
+    alias: str = ""
+
+
+class ObligationChanged(RecordEvent, frozen=True, tag="obligation"):
+    record: records.Obligation
+    reason: str = ""
+
+
+class ApprovalChanged(RecordEvent, frozen=True, tag="approval"):
+    record: records.Approval
+    reason: str = ""
+
+
+class BudgetChanged(RecordEvent, frozen=True, tag="budget"):
+    record: records.Budget
+    reason: str = ""
+
+
+class HoldChanged(RecordEvent, frozen=True, tag="hold"):
+    record: records.Hold
+    reason: str = ""
+
+
+KeyEvent = Committed | Retracted | Staled | Expired | Forgot
+"""The events that change keys. Each has `writes`."""
+
+Event = (
+    TermBegan
+    | Configured
+    | SessionOpened
+    | SessionClosed
+    | WasRead
+    | Queued
+    | Reserved
+    | Released
+    | Refused
+    | Rebased
+    | Aborted
+    | KeyEvent
+    | Observed
+    | AgentChanged
+    | CursorChanged
+    | ToolChanged
+    | WorkerChanged
+    | TaskChanged
+    | EffectChanged
+    | ObligationChanged
+    | ApprovalChanged
+    | BudgetChanged
+    | HoldChanged
+)
+
+EVENT_OF: dict[type[records.Record], type[RecordEvent]] = {
+    records.Agent: AgentChanged,
+    records.Cursor: CursorChanged,
+    records.Tool: ToolChanged,
+    records.Worker: WorkerChanged,
+    records.Task: TaskChanged,
+    records.Effect: EffectChanged,
+    records.Obligation: ObligationChanged,
+    records.Approval: ApprovalChanged,
+    records.Budget: BudgetChanged,
+    records.Hold: HoldChanged,
+}
+
+
+class Logged(Shape, frozen=True):
+    """An event in its place."""
+
+    epoch: int
+    time: float
+    event: Event

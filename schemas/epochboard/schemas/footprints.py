@@ -1,0 +1,132 @@
+"""What turns read and write, and what that does to a key."""
+
+from typing import Literal
+
+from epochboard.schemas.base import NULL, Json, Shape
+
+Origin = Literal["user", "model", "derived", "retrieved"]
+ChangeKind = Literal["put", "append", "increment", "delete", "retract", "stale", "forget"]
+
+BASES: frozenset[ChangeKind] = frozenset({"put", "delete", "forget"})
+"""Writes that hide all earlier writes to their key."""
+WHOLE: frozenset[ChangeKind] = BASES | {"increment", "retract"}
+"""Changes that state their key's whole value."""
+
+
+class Mark(Shape, frozen=True):
+    """A recorded read: what was read and when, never the value."""
+
+    name: str
+    at: int
+    """The epoch of the event that recorded it. The reader saw every change before that epoch."""
+    space: Literal["key", "prefix", "outside"] = "key"
+    growth: bool = False
+    """Later appends (for a prefix, new keys) are tolerated."""
+    fingerprint: str = ""
+
+    def covers(self, key: str) -> bool:
+        if self.space == "prefix":
+            return key.startswith(self.name)
+        return self.space == "key" and key == self.name
+
+
+class Write(Shape, frozen=True):
+    """A write as a turn asks for it. Writes apply in order. A derived entry is a put of origin `derived`."""
+
+    key: str
+    kind: Literal["put", "append", "increment", "delete"]
+    value: Json = NULL
+    """The value put, the one item appended, or the number added."""
+    origin: Origin = "model"
+    ttl: float | None = None
+    rebases: int = 0
+    """How often the turn had rebased when this was written."""
+
+
+class Written(Shape, frozen=True):
+    """A change to a key, with its outcome: origin, taint and expiry are those of the entry afterwards."""
+
+    key: str
+    kind: ChangeKind
+    value: Json = NULL
+    """The item for an append; otherwise the key's whole value afterwards."""
+    by: int | float = 0
+    """What an increment added."""
+    origin: Origin = "model"
+    taint: str = ""
+    """Where the entry's taint came from, in words. Empty if it is clean."""
+    expires: float = 0.0
+    sources: tuple[Mark, ...] = ()
+    stale: bool = False
+    rests_on: tuple[str, ...] = ()
+    """The unfinished tasks in the entry's lineage. Deferred effects wait for them."""
+    absent: bool = False
+    """A retraction left the key with no value."""
+    redacted: bool = False
+    """`forget` has removed the value. Set in projections only, never in the log."""
+
+    @property
+    def removes(self) -> bool:
+        return self.absent or self.kind == "delete" or self.kind == "forget"
+
+
+class Change(Shape, frozen=True):
+    """One line of a key's history. `(epoch, index)` orders all the changes of a board."""
+
+    epoch: int
+    index: int
+    agent: str
+    written: Written
+    time: float = 0.0
+
+
+class Version(Shape, frozen=True):
+    """An entry as a reader gets it."""
+
+    key: str
+    value: Json
+    epoch: int
+    agent: str
+    origin: Origin = "model"
+    stale: bool = False
+    tainted: bool = False
+
+
+class Cause(Shape, frozen=True):
+    """The change that a turn reacts to. With `cursor`, the turn's commit moves that cursor past it."""
+
+    epoch: int
+    index: int = 0
+    cursor: str = ""
+    holder: str = ""
+
+
+class Claim(Shape, frozen=True):
+    """What an intent reserves."""
+
+    exclusive: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    """Always shared."""
+
+
+class Reach(Shape, frozen=True, omit_defaults=False):
+    """All that a retraction, a cancellation or `forget` touches, as far as the caller may see it."""
+
+    commits: list[int]
+    keys: list[str]
+    tasks: list[str]
+    effects: list[str]
+    undone: list[str]
+    """The effects that are undone unasked, if they happened."""
+    held: list[str]
+    """The effects that go to a person, if they happened."""
+    dropped: list[str]
+    unserved: list[str]
+    """Tools whose undo is needed and that no worker serves now."""
+    hidden: int
+    """How many keys, tasks and effects the caller's grants leave out of these lists."""
+    digest: str
+    """Identifies the whole reach, for `expect`."""
+    epoch: int
+    """When it was carried out; 0 for a dry run."""

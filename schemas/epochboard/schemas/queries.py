@@ -1,0 +1,228 @@
+"""What the sequencer answers without changing anything, and the replies.
+
+A query with `wait` is held until its condition is true, for at most that long and at most `MAX_WAIT`.
+"""
+
+from epochboard.schemas.base import NULL, Json, Shape
+from epochboard.schemas.commands import Held
+from epochboard.schemas.footprints import Change, Mark, Version
+from epochboard.schemas.records import Action, Amounts, Effect, Settings
+from epochboard.schemas.refusals import Refusal
+from epochboard.schemas.wire import Query
+
+
+class Heartbeat(Query, frozen=True):
+    """Any request renews all of its session's leases; this one does nothing else. -> Pulse"""
+
+
+class Pulse(Shape, frozen=True):
+    lease: float
+    """The board's shortest lease. Renew at least three times within it, and within those of tasks and workers."""
+
+
+class Get(Query, frozen=True):
+    """Keys now, or as the event at epoch `at` left them. -> Page"""
+
+    keys: tuple[str, ...]
+    at: int | None = None
+
+
+class Scan(Query, frozen=True):
+    """The entries under a prefix and above `after`, in order, narrowed to the caller's grants. -> Page"""
+
+    prefix: str
+    after: str = ""
+    at: int | None = None
+    stale: bool | None = None
+    task: Held | None = None
+    """Narrows it to the task's grants too, to continue a turn's scan."""
+
+
+class Page(Shape, frozen=True):
+    at: int
+    """Pass it on, so that every page shows the same moment."""
+    found: list[Version]
+    last: str | None = None
+    """If set, there is more: scan after this key, or get the keys that follow it in `keys`."""
+
+
+class Watch(Query, frozen=True):
+    """Changes past `(epoch, index)`; with no epoch, just the present position. -> Changes"""
+
+    prefix: str
+    epoch: int | None = None
+    index: int = 0
+    wait: float = 0.0
+    cursor: str = ""
+    holder: str = ""
+
+
+class Changes(Shape, frozen=True):
+    changes: list[Change]
+    epoch: int
+    index: int
+    """With `epoch`, where to go on from. `archive.END` stands for the end of the epoch."""
+
+
+class AwaitGrant(Query, frozen=True):
+    """Until the turn is no longer queued. -> Ready"""
+
+    turn: str
+    wait: float
+
+
+class AwaitStale(Query, frozen=True):
+    """Until `Check` with the same arguments would refuse the turn. Later reads count too. -> Ready"""
+
+    turn: str
+    wait: float
+    puts: tuple[str, ...] = ()
+    planned: dict[str, str] = {}
+    task: Held | None = None
+
+
+class AwaitQuiet(Query, frozen=True):
+    """Until no released effect is unsettled on the resources. -> Quiet"""
+
+    resources: tuple[str, ...]
+    wait: float
+
+
+class Quiet(Shape, frozen=True):
+    epoch: int
+    effect: str = ""
+    """An effect that is still unsettled there."""
+    stuck: bool = False
+    """That effect needs a person."""
+
+
+class AwaitTask(Query, frozen=True):
+    """Until opening the task would not be `Busy`. -> Ready"""
+
+    task: str
+    wait: float
+
+
+class AwaitRoom(Query, frozen=True):
+    """Until the amounts fit the task's budgets, or never can. -> Ready"""
+
+    task: Held
+    amounts: Amounts
+    wait: float
+
+
+class Step(Query, frozen=True):
+    """The surviving commit of a named turn in the task's attempt. -> Recorded"""
+
+    task: Held
+    name: str
+
+
+class Recorded(Shape, frozen=True):
+    epoch: int
+    """0 if there is none."""
+    result: Json = NULL
+
+
+class AwaitEffect(Query, frozen=True):
+    """Until the effect has an outcome or needs a person; with `settled`, until it has no obligation. -> Result
+
+    With `task`, `InvalidInput` if the effect is deferred until that very task ends.
+    """
+
+    effect: str
+    wait: float
+    task: Held | None = None
+    settled: bool = False
+
+
+class Result(Shape, frozen=True):
+    effect: Effect
+    ready: bool
+    """It happened and `result` is its result, or `refusal` says why there is none."""
+    result: Json = NULL
+    refusal: Refusal | None = None
+    stuck: str = ""
+    """What it needs a person for."""
+
+
+class AwaitJobs(Query, frozen=True):
+    """Until the worker has jobs whose fence is above `after`. `Fenced` if it has lost its lease. -> Jobs"""
+
+    worker: str
+    after: int
+    wait: float
+
+
+class Job(Shape, frozen=True):
+    id: str
+    fence: int
+    action: Action
+    effect: str
+    tool: str
+    args: Json
+    idempotency_key: str
+    """For `reconcile`, the key of the call in question. Undo and confirm have their own."""
+    effect_key: str
+    """The idempotency key of the forward call."""
+    deadline: float
+    """On the server's clock. A job must not start after it."""
+    result: Json = NULL
+    task: str = ""
+    basis: tuple[Mark, ...] = ()
+
+
+class Jobs(Shape, frozen=True):
+    jobs: list[Job]
+
+
+class Backlog(Query, frozen=True):
+    """What is left for a draining worker's tools. -> Remaining"""
+
+    worker: str
+    within: float
+
+
+class Remaining(Shape, frozen=True):
+    runnable: int
+    """Jobs that it holds, or that should come its way `within` that many seconds."""
+    left: list[str]
+    """The ids of effects and obligations that no other worker could take."""
+
+
+class GetStatus(Query, frozen=True):
+    """-> Status"""
+
+
+class Attention(Shape, frozen=True, omit_defaults=False):
+    """Something that needs a person."""
+
+    id: str
+    kind: str
+    since: float
+    reason: str
+    commands: list[list[str]]
+    """Each is the arguments of an `epochboard` command that ends it."""
+    effect: str = ""
+    task: str = ""
+
+
+class Status(Shape, frozen=True, omit_defaults=False):
+    epoch: int
+    term: int
+    leader: str
+    time: float
+    projected: int
+    settings: Settings
+    keys: int
+    sessions: int
+    turns: int
+    queued: int
+    tools: list[str]
+    workers: int
+    tasks: dict[str, int]
+    effects: dict[str, int]
+    obligations: dict[str, int]
+    """Those three count what is live, by state."""
+    attention: list[Attention]
+    """Oldest first."""

@@ -1,0 +1,371 @@
+"""The long-lived things on a board. An event carries the whole record as it stands afterwards.
+
+A record that is not `live` leaves the sequencer's memory, and is found again through its history.
+"""
+
+from decimal import Decimal
+from typing import Literal
+
+from epochboard.schemas.base import NULL, Json, Shape
+from epochboard.schemas.footprints import Mark
+from epochboard.schemas.refusals import Code
+
+Amounts = dict[str, Decimal]
+Priority = Literal["interactive", "normal", "background"]
+Isolation = Literal["L0", "L1", "L2", "L3", "L4"]
+ApprovalRule = Literal["never", "tainted", "always"]
+TaskState = Literal["running", "suspended", "completed", "failed", "invalidated", "cancelled"]
+EffectState = Literal[
+    "waiting", "dispatched", "done", "failed", "unknown", "dropped", "undoing", "undone", "invalidated"
+]
+ObligationState = Literal["waiting", "running", "escalated", "settled", "waived"]
+ApprovalState = Literal["pending", "approved", "used", "denied", "expired", "withdrawn"]
+Action = Literal["run", "reconcile", "undo", "confirm"]
+Concern = Literal["retracted", "basis_changed", "dropped", "contradiction", "overdue", "reach"]
+
+
+class Settings(Shape, frozen=True, omit_defaults=False):
+    """A board's logged settings. Durations are seconds."""
+
+    isolation: Isolation = "L4"
+    paused: bool = False
+    paused_tools: tuple[str, ...] = ()
+    approval: dict[str, ApprovalRule] = {}
+    """By tool name; `*` stands for every tool that is not named."""
+    approval_ttl: float = 86400.0
+    reach_limit: int = 100
+    lease: float = 15.0
+    """How long a silent client keeps its intents and cursors."""
+    session_lease: float = 900.0
+    """How long a silent client keeps its open turns, and the outcomes of its commands."""
+    max_hold: float = 600.0
+    max_turn_age: float = 3 * 86400.0
+    max_turns: int = 20_000
+    """Open turns per agent."""
+    max_waiters: int = 20_000
+    """Watches and other waiting queries per agent."""
+    max_children: int = 1000
+    max_depth: int = 16
+    max_attempts: int = 100
+    patience: float = 86400.0
+    """How long a deferred effect waits before a person is asked."""
+
+
+class Record(Shape, frozen=True):
+    id: str
+
+    @property
+    def live(self) -> bool:
+        return True
+
+
+class Allow(Shape, frozen=True):
+    """What a task narrows its agent's grants to. None leaves that kind of grant as it is."""
+
+    read: tuple[str, ...] | None = None
+    write: tuple[str, ...] | None = None
+    call: tuple[str, ...] | None = None
+
+
+class Grants(Shape, frozen=True, omit_defaults=False):
+    """`read` and `write` are prefixes ("" is all); `call` and `serve` are tools ("*" is all)."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    call: tuple[str, ...] = ()
+    serve: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ("*",)
+    """The accounts that its tasks may draw on ("*" is all)."""
+    user: bool = False
+    """May write entries of origin `user`, and over them."""
+    approver: bool = False
+    operator: bool = False
+
+    def reads(self, name: str) -> bool:
+        return self.operator or name.startswith(self.read)
+
+    def writes(self, name: str) -> bool:
+        return self.operator or name.startswith(self.write)
+
+    def calls(self, tool: str) -> bool:
+        return self.operator or tool in self.call or "*" in self.call
+
+    def serves(self, tool: str) -> bool:
+        return self.operator or tool in self.serve or "*" in self.serve
+
+
+class Agent(Record, frozen=True):
+    """The grants of an issued credential. Its id is the agent's name."""
+
+    grants: Grants
+    revoked: bool = False
+
+
+class Cursor(Record, frozen=True):
+    """A durable position of a watch: every change up to `(epoch, index)` has been handled."""
+
+    agent: str
+    prefix: str
+    epoch: int
+    index: int
+    session: int = 0
+    holder: str = ""
+
+
+class Definition(Shape, frozen=True):
+    """A tool as its author declares it."""
+
+    name: str
+    version: str = "1"
+    description: str = ""
+    parameters: Json = NULL
+    """The JSON Schema of its arguments, which are one object. Null accepts any object."""
+    timeout: float = 30.0
+    visible_within: float = 30.0
+    idempotent: bool = False
+    attempts: int = 5
+    """How often it is sent, and how often each of its obligations is tried before a person is asked."""
+    approval: ApprovalRule = "never"
+    retrieves: bool = False
+    undo: bool = False
+    confirm: bool = False
+    reconcile: bool = False
+
+
+class Tool(Record, frozen=True):
+    """A registered tool. Its id is its name."""
+
+    definition: Definition
+    fingerprint: str
+    epoch: int
+    agent: str
+    replaced: bool = False
+    """It took the place of another definition."""
+    removed: bool = False
+
+    @property
+    def live(self) -> bool:
+        return not self.removed
+
+
+class Worker(Record, frozen=True):
+    agent: str
+    session: int
+    tools: dict[str, str]
+    """Fingerprints, by the names of the tools it serves."""
+    slots: int
+    lease: float
+    issued: bool = False
+    state: Literal["serving", "draining", "gone"] = "serving"
+
+    @property
+    def live(self) -> bool:
+        return self.state != "gone"
+
+
+class Task(Record, frozen=True):
+    state: TaskState
+    agent: str
+    """Its owner."""
+    attempt: int
+    fence: int
+    """The epoch at which its present or last holder opened it."""
+    created: float
+    goal: str = ""
+    ancestors: tuple[str, ...] = ()
+    """From the root down to its parent."""
+    delegates: tuple[str, ...] = ()
+    session: int = 0
+    lease: float = 30.0
+    deadline: float = 0.0
+    priority: Priority = "normal"
+    allow: tuple[Allow, ...] = ()
+    """Its own narrowing and its ancestors'. All apply."""
+    budgets: tuple[str, ...] = ()
+    """The ids of every budget that its spending counts against."""
+    on_invalidate: Literal["hold", "rollback"] = "hold"
+    recover: Literal["resume", "rollback"] = "resume"
+    max_children: int | None = None
+    max_depth: int | None = None
+    """How many levels of children may still open below it."""
+    max_attempts: int | None = None
+    children: int = 0
+    began: int = 0
+    """The epoch at which this attempt began."""
+    parent_fence: int = 0
+    head: int = 0
+    """Its latest commit, or its parent's when it began. Commits move this and the next three unlogged."""
+    basis: int = 0
+    """The commit of its latest turn, whose reads are the basis of `task.call`."""
+    taint: str = ""
+    rests_on: tuple[str, ...] = ()
+    forgot: bool = False
+    """It read something that has since been forgotten."""
+    retraction_held: bool = False
+    """It was rolled back, but the retraction reaches too far and waits for an operator."""
+    ended: float = 0.0
+    reason: str = ""
+
+    @property
+    def live(self) -> bool:
+        waits_for_someone = self.state == "invalidated" and self.on_invalidate == "hold"
+        return self.state in ("running", "suspended") or waits_for_someone or self.retraction_held
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return (*self.ancestors, self.id)
+
+
+class Effect(Record, frozen=True):
+    """Its arguments are `arguments[index]` of the commit at `commit`; its result is in the event at `result_at`."""
+
+    state: EffectState
+    tool: str
+    fingerprint: str
+    key: str
+    """Its business key, or "" if it is known by position."""
+    agent: str
+    commit: int
+    index: int
+    digest: str
+    """Of its arguments."""
+    idempotency_key: str
+    created: float
+    position: str = ""
+    issued: bool = False
+    """Its agent spoke with an issued credential, whose grants the gate checks again."""
+    session: int = 0
+    task: str = ""
+    owner: int = 0
+    """The commit that adopted it, if one has."""
+    after: tuple[str, ...] = ()
+    """Effects of the same turn that must be done first."""
+    resources: tuple[str, ...] = ()
+    cost: Amounts = {}
+    budgets: tuple[str, ...] = ()
+    basis: tuple[Mark, ...] = ()
+    watch_basis: float = 0.0
+    watch_until: float = 0.0
+    taint: str = ""
+    rests_on: tuple[str, ...] = ()
+    deferred: bool = False
+    released: int = 0
+    """The epoch at which it joined the order. 0 while it is deferred."""
+    overdue: bool = False
+    has_undo: bool = False
+    unconfirmed: bool = False
+    """A try whose confirm has not succeeded."""
+    approval: str = ""
+    waiting_for: str = ""
+    worker: str = ""
+    fence: int = 0
+    """The epoch of its latest dispatch."""
+    dispatches: int = 0
+    deadline: float = 0.0
+    """When its latest dispatch times out."""
+    result_at: int = 0
+    ended: float = 0.0
+    fate: Literal["undo", "ask"] | None = None
+    """What becomes of it once it is known to be done, since its commit was retracted."""
+    retracted: int = 0
+    dependants: tuple[str, ...] = ()
+    """The nearest effects that depend on it. They are undone first."""
+    stands: bool = False
+    """A person let it stand. The next caller with its key adopts it."""
+    obligation: str = ""
+    code: Code | None = None
+    """Why it failed or was dropped."""
+    reason: str = ""
+
+    @property
+    def happened(self) -> bool:
+        return self.state in ("done", "undoing", "undone", "invalidated")
+
+    @property
+    def unsettled(self) -> bool:
+        return self.state in ("waiting", "dispatched", "unknown", "undoing")
+
+    @property
+    def live(self) -> bool:
+        pending = self.fate is not None or self.unconfirmed or self.watch_until > 0
+        return self.unsettled or bool(self.obligation) or (self.state == "done" and pending)
+
+
+class Obligation(Record, frozen=True):
+    """An entry in the compensation queue. A `review` is a question for a person, and is born escalated."""
+
+    state: ObligationState
+    kind: Literal["reconcile", "undo", "confirm", "review"]
+    reason: str
+    created: float
+    effect: str = ""
+    tool: str = ""
+    task: str = ""
+    agent: str = ""
+    concern: Concern | None = None
+    ordered: bool = False
+    """A person ordered it, so it does not stop for a later effect on its resources."""
+    attempts: int = 0
+    due: float = 0.0
+    waiting_for: str = ""
+    action: Action | None = None
+    worker: str = ""
+    fence: int = 0
+    started: float = 0.0
+    deadline: float = 0.0
+
+    @property
+    def live(self) -> bool:
+        return self.state in ("waiting", "running", "escalated")
+
+
+class Approval(Record, frozen=True):
+    """For one effect, and so for its exact arguments, tool and basis."""
+
+    state: ApprovalState
+    effect: str
+    tool: str
+    agent: str
+    """Who asked."""
+    created: float
+    expires: float
+    task: str = ""
+    taint: str = ""
+    decided_by: str = ""
+
+    @property
+    def live(self) -> bool:
+        return self.state in ("pending", "approved")
+
+
+class Budget(Record, frozen=True):
+    """Its id is `account:NAME` or `task:ID`. `unknown` is what effects of unknown outcome hold."""
+
+    limits: Amounts
+    spent: Amounts = {}
+    held: Amounts = {}
+    unknown: Amounts = {}
+
+    @property
+    def live(self) -> bool:
+        return self.id.startswith("account:") or bool(self.held or self.unknown)
+
+
+class Hold(Record, frozen=True):
+    """A reservation of budget by a task, around a model call."""
+
+    state: Literal["held", "settled"]
+    task: str
+    fence: int
+    agent: str
+    amounts: Amounts
+    budgets: tuple[str, ...]
+    created: float
+    model: str = ""
+    spent: Amounts = {}
+    tokens: int | None = None
+    ended: float = 0.0
+
+    @property
+    def live(self) -> bool:
+        return self.state == "held"

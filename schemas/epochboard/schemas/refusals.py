@@ -1,0 +1,86 @@
+"""How the server says no. Codes are stable; each is the name of the error that the client raises."""
+
+from typing import Literal
+
+from epochboard.schemas.base import NULL, Json, Shape
+
+Code = Literal[
+    # Worth another attempt.
+    "StaleGeneration",
+    "WriteConflict",
+    "CausalCascade",
+    "PhantomTool",
+    "TaskInvalidated",
+    "TurnExpired",
+    # Final.
+    "CausalCycle",
+    "Forgotten",
+    "TaskCancelled",
+    "TaskClosed",
+    "Fenced",
+    "Forbidden",
+    "ApprovalDenied",
+    "ApprovalExpired",
+    "BasisChanged",
+    "BudgetExceeded",
+    "KeyReused",
+    "EffectFailed",
+    "ReachChanged",
+    # Not yet known.
+    "EffectPending",
+    # Not now.
+    "Busy",
+    "Overloaded",
+    "Unavailable",
+    # The caller's mistake.
+    "InvalidInput",
+    # Between client and server only.
+    "SessionExpired",
+]
+
+
+class Moved(Shape, frozen=True):
+    """A resource whose frontier passed what a turn saw.
+
+    A key's values are not here, so that refusals keep none in the log: the client holds the one it
+    saw, and reads the other at the refusal's epoch. A tool's `now` is its definition, and an outside
+    resource's `seen` and `now` are fingerprints.
+    """
+
+    resource: str
+    space: Literal["key", "tool", "outside"]
+    epoch: int
+    agent: str
+    seen: Json = NULL
+    now: Json = NULL
+
+
+class Refusal(Shape, frozen=True):
+    code: Code
+    message: str
+    """Names the cause and what to do next. Never holds a user's value."""
+    epoch: int = 0
+    """The epoch of the logged refusal, if there is one. The turn is then still open."""
+    changes: tuple[Moved, ...] = ()
+    effect: str = ""
+    retry_after: float = 0.0
+    settling: bool = False
+    """With `Busy`: the obstacle clears by itself (an undo is running, a hold will settle), so wait for it."""
+    hopeless: bool = False
+    """With a conflict: another attempt would meet the same refusal at once."""
+
+
+class RefusalError(Exception):
+    """Carries a refusal out of a rule or a check, before anything has changed."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.message)
+        self.refusal = refusal
+
+
+def refuse(code: Code, message: str) -> RefusalError:
+    return RefusalError(Refusal(code, message))
+
+
+def invalid(message: str) -> RefusalError:
+    return refuse("InvalidInput", message)
