@@ -6,6 +6,7 @@ inherits: the folder is free only once the last process that could write to it i
 
 import fcntl
 import os
+import re
 import socket
 import tempfile
 import time
@@ -104,6 +105,11 @@ class DataFolder:
             raise ValueError(f"{board!r} is not a board name")
         # "+" is in no name, so "Main" and "main" stay apart where the file system ignores case.
         return self.path / "boards" / "".join(f"+{c.lower()}" if c.isupper() else c for c in board)
+
+    def boards(self) -> list[str]:
+        """The boards that have files here."""
+        names = (re.sub(r"\+(.)", lambda m: m[1].upper(), each.name) for each in self.path.glob("boards/*/"))
+        return sorted(filter(is_name, names))
 
     def publish_url(self, url: str) -> None:
         """Tell local clients where the board is. The file outlives a stop, so that they ride out restarts."""

@@ -1,0 +1,110 @@
+"""Which calls go into the next batch. Agents take turns, and under load background work yields first.
+
+Every queue has a bound. Recovery (renewals, reports, undo) has a queue of its own, so it always moves.
+"""
+
+from collections import deque
+from typing import Literal
+
+import msgspec
+
+from epochboard.schemas.records import Priority
+from epochboard.schemas.subjects import Sender
+from epochboard.schemas.wire import Call
+
+Lane = Literal["recovery"] | Priority
+
+BATCH_CALLS = 1024
+BATCH_BYTES = 2 * 1024 * 1024
+YIELDING_CALLS: dict[Lane, int] = {"normal": 128, "background": 4}
+"""A lane's share of a batch while more urgent work is about: small batches keep that work quick."""
+URGENCY_SECONDS = 1.0
+MAX_CALLS: dict[Lane, int] = {"recovery": 20_000, "interactive": 20_000, "normal": 20_000, "background": 256}
+MAX_BYTES = 32 * 1024 * 1024
+"""Those two bounds are for each agent in each lane. All agents together may have four times as much."""
+
+
+class Pending(msgspec.Struct, gc=False):
+    """A call on its way to an answer."""
+
+    sender: Sender
+    client: str
+    session: int
+    seq: int
+    call: Call
+    size: int
+
+    @property
+    def identity(self) -> tuple[Sender, str, int]:
+        return self.sender, self.client, self.seq
+
+
+class _Queue:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._by_sender: dict[Sender, deque[Pending]] = {}
+        self._bytes: dict[Sender, int] = {}
+        self.calls = 0
+        self._size = 0
+
+    def offer(self, pending: Pending) -> bool:
+        own = self._by_sender.get(pending.sender)
+        if own is None:
+            if self.calls >= 8 * self._limit or self._size >= 8 * MAX_BYTES:
+                return False
+            own = self._by_sender[pending.sender] = deque()
+            self._bytes[pending.sender] = 0
+        else:
+            over_own = len(own) >= self._limit or self._bytes[pending.sender] >= MAX_BYTES
+            if over_own or self.calls >= 4 * self._limit or self._size >= 4 * MAX_BYTES:
+                return False
+        own.append(pending)
+        self._bytes[pending.sender] += pending.size
+        self.calls += 1
+        self._size += pending.size
+        return True
+
+    def take(self, most: int) -> list[Pending]:
+        taken: list[Pending] = []
+        size = 0
+        while self._by_sender and len(taken) < most and size < BATCH_BYTES:
+            share = max((most - len(taken)) // len(self._by_sender), 1)
+            sender = next(iter(self._by_sender))
+            own, before = self._by_sender.pop(sender), size
+            for _ in range(min(share, len(own))):
+                taken.append(pending := own.popleft())
+                size += pending.size
+                if size >= BATCH_BYTES:
+                    break
+            if own:
+                self._by_sender[sender] = own
+                self._bytes[sender] -= size - before
+            else:
+                del self._bytes[sender]
+        self.calls -= len(taken)
+        self._size -= size
+        return taken
+
+
+class Admission:
+    def __init__(self) -> None:
+        self._lanes = {lane: _Queue(limit) for lane, limit in MAX_CALLS.items()}
+        self._last_seen: dict[Lane, float] = {}
+
+    def offer(self, pending: Pending, lane: Lane) -> bool:
+        return self._lanes[lane].offer(pending)
+
+    def waiting(self, recovery_only: bool = False) -> int:
+        return self._lanes["recovery"].calls if recovery_only else sum(lane.calls for lane in self._lanes.values())
+
+    def take(self, now: float, recovery_only: bool) -> list[Pending]:
+        taken = self._lanes["recovery"].take(BATCH_CALLS)
+        if recovery_only:
+            return taken
+        yields = False
+        for lane in ("interactive", "normal", "background"):
+            if calls := self._lanes[lane].take(YIELDING_CALLS[lane] if yields else BATCH_CALLS):
+                taken += calls
+                self._last_seen[lane] = now
+            yields = yields or (lane in self._last_seen and now - self._last_seen[lane] < URGENCY_SECONDS)
+        return taken

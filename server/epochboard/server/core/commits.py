@@ -1,0 +1,111 @@
+"""A commit is all or nothing. Accepted turns are strictly serializable in epoch order.
+
+The phases, in the order of their refusals: the claim and the grants; anomalies; others' intents; the
+writes and effects themselves. Only when all have passed is anything emitted.
+"""
+
+from msgspec.structs import replace
+
+from epochboard.schemas import commands, limits
+from epochboard.schemas.base import NULL
+from epochboard.schemas.events import Anomaly, Committed
+from epochboard.schemas.records import Task
+from epochboard.schemas.refusals import Refusal, invalid
+from epochboard.server.core import causes, conflicts, derived, intents, staging, tasks, watches, writes
+from epochboard.server.core.claims import enter
+from epochboard.server.core.decision import Decision
+from epochboard.server.core.staleness import Finding
+from epochboard.server.core.state import Turn
+
+_UNOPENED = Turn("", "", 0, 0, 0.0)
+
+
+def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
+    turn, task = enter(d, c)
+    task_id = task.id if task else ""
+    writes.authorize(d, turn, task, c.writes)
+    used = staging.tools_used(d, c, task) if c.effects or c.planned else {}
+    cursor = watches.cursor_moved_by(d, c.cause) if c.cause and c.cause.cursor else None
+    if c.step or c.call:
+        _check_step(d, c, task)
+
+    puts = {write.key: None for write in c.writes if write.kind == "put" or write.kind == "delete"}
+    findings = conflicts.judge(d, turn, puts, used)
+    chain = causes.chain_of(d, c.cause) if c.cause else {}
+    if chain and (cycle := causes.cycle(d, chain, c.max_loops)):
+        findings.insert(0, cycle)
+    refused = conflicts.verdict(d, findings) if findings else None
+    if refused is None and turn is not None and turn.rewrite:
+        refused = conflicts.unrepaired(d, turn, c.writes)
+    if refused is not None:
+        return conflicts.refuse_turn(d, c.turn, task_id, refused)
+
+    if d.state.index.reserved.turns and (claim := intents.blocks(d.state, c.turn, task_id, (w.key for w in c.writes))):
+        intents.enqueue(d, c.turn, task_id, claim)
+        return commands.Outcome(0)
+
+    event = _event(d, c, turn or _UNOPENED, task, findings, chain, used)
+    plan = staging.plan(d, c, task, event) if c.effects or c.handed else None
+    if plan is not None:
+        event = plan.commit
+    event = _with_writes(d, c, event, stale=bool(findings) or (turn is not None and turn.stale))
+
+    claimed = turn is not None and turn.claim is not None
+    epoch = d.emit(event)
+    effects = staging.carry_out(d, plan) if plan else ()
+    if cursor is not None:
+        d.save(cursor, "moved")
+    derived.keys_changed(d, event.writes)
+    if claimed:
+        intents.advance(d)
+    return commands.Outcome(epoch, effects)
+
+
+def _check_step(d: Decision, c: commands.Commit, task: Task | None) -> None:
+    if task is None:
+        raise invalid("Only a task has named turns and calls.")
+    if c.step:
+        limits.check_key(c.step, "turn's name")
+        if epoch := tasks.surviving_step(d, task, c.step):
+            raise invalid(f"Task {task.id!r} already committed a turn named {c.step!r}, at epoch {epoch}.")
+
+
+def _event(
+    d: Decision,
+    c: commands.Commit,
+    turn: Turn,
+    task: Task | None,
+    findings: list[Finding],
+    chain: dict[str, int],
+    used: dict[str, str],
+) -> Committed:
+    parents, taint, rests_on = turn.parents, turn.taint, turn.rests_on
+    if task is not None:
+        parents += (task.head,) if task.head else ()
+        taint, rests_on = task.taint or taint, rests_on + task.rests_on + task.path
+    return Committed(
+        d.caller.agent,
+        c.turn,
+        d.caller.session,
+        reads=tuple(turn.marks),
+        superseded=turn.superseded,
+        start=turn.start,
+        seconds=round(d.now - turn.thinking_since, 6) if turn.start else 0.0,
+        parents=tuple(dict.fromkeys(parents)) if parents else (),
+        cause=c.cause,
+        chain=chain,
+        task=task.id if task else "",
+        call=c.call,
+        step=c.step,
+        result=limits.canonical(c.result, "turn's result") if c.step else NULL,
+        tools=used,
+        taint=taint,
+        rests_on=d.state.unfinished(rests_on),
+        anomalies=tuple(Anomaly(finding.code, finding.changes) for finding in findings) if findings else (),
+    )
+
+
+def _with_writes(d: Decision, c: commands.Commit, event: Committed, stale: bool) -> Committed:
+    derives = any(write.origin == "derived" for write in c.writes)
+    sources = tuple(replace(mark, at=d.next_epoch) for mark in event.reads) if derives else ()
+    return replace(event, writes=writes.resolve(d, c.writes, sources, event.taint, event.rests_on, stale))

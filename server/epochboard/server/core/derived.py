@@ -1,0 +1,51 @@
+"""Entries that go bad by themselves: derived ones when a source changes, others when their time is up."""
+
+from collections.abc import Iterable
+
+from epochboard.schemas.events import Expired, Staled
+from epochboard.schemas.footprints import Written
+from epochboard.server.core.agenda import Wait
+from epochboard.server.core.decision import Decision
+from epochboard.server.core.staleness import passes
+from epochboard.server.core.state import State
+
+
+def keys_changed(d: Decision, writes: tuple[Written, ...]) -> None:
+    """Follows every event that changes keys, in the same decision."""
+    index = d.state.index
+    if writes and (index.derived or index.derived_under):
+        cause = d.state.cells[writes[0].key].epoch
+        _turn_stale(d, _spoiled(d.state, (written.key for written in writes)), cause)
+
+
+def outside_changed(d: Decision, resource: str) -> None:
+    _turn_stale(d, d.state.index.derived.of(("outside", resource)), d.state.epoch)
+
+
+def _spoiled(state: State, keys: Iterable[str]) -> list[str]:
+    spoiled: dict[str, None] = {}
+    for key in keys:
+        source = state.cells[key]
+        for entry in (*state.index.derived.of(("key", key)), *state.index.derived_under.covering(key)):
+            if entry != key and any(mark.covers(key) and passes(source, mark) for mark in state.cells[entry].sources):
+                spoiled[entry] = None
+    return list(spoiled)
+
+
+def _turn_stale(d: Decision, keys: list[str], cause: int) -> None:
+    while keys:
+        writes = tuple(Written(key, "stale", origin="derived", stale=True) for key in keys)
+        d.emit(Staled(d.caller.agent, writes, cause))
+        keys = _spoiled(d.state, keys)
+
+
+def examine_expiry(d: Decision, key: str) -> Wait | None:
+    cell = d.state.cells.get(key)
+    if cell is None or not cell.expires:
+        return None
+    if cell.expires > d.now:
+        return Wait(at=cell.expires)
+    writes = (Written(key, "delete"),)
+    d.emit(Expired("", writes))
+    keys_changed(d, writes)
+    return None

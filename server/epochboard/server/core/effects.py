@@ -1,0 +1,197 @@
+"""The life of an effect. Every change of state goes through `advance`, which keeps budgets and queues in step."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from epochboard.schemas import queries
+from epochboard.schemas.base import NULL, Json
+from epochboard.schemas.events import EffectChanged
+from epochboard.schemas.records import Approval, Concern, Effect, EffectState, Obligation, Task, Tool
+from epochboard.schemas.refusals import Code, Refusal, invalid, refuse
+from epochboard.server.core import budgets, derived, workers
+from epochboard.server.core.agenda import NotYet, Topic
+from epochboard.server.core.apply import MOVES_FRONTIER
+from epochboard.server.core.decision import Decision, topic
+from epochboard.server.core.state import BrokenInvariant
+
+TRANSITIONS: dict[EffectState, tuple[EffectState, ...]] = {
+    # The moves to `done` from waiting, failed and dropped are late reports that contradict the record.
+    "waiting": ("dispatched", "dropped", "done"),
+    "dispatched": ("done", "failed", "unknown", "waiting"),
+    "unknown": ("done", "failed", "waiting"),
+    "done": ("undoing", "undone", "invalidated"),
+    "undoing": ("undone", "done"),
+    "failed": ("done",),
+    "dropped": ("done",),
+    "undone": (),
+    "invalidated": (),
+}
+
+
+def column(effect: Effect) -> budgets.Column | None:
+    """Where its cost counts. An undo gives nothing back: the board cannot know what a refund returned."""
+    if effect.happened:
+        return "spent"
+    if effect.state == "unknown":
+        return "unknown"
+    return "held" if effect.unsettled else None
+
+
+def advance(
+    d: Decision, old: Effect, state: EffectState, why: str = "", result: Json | None = None, **fields: Any
+) -> Effect:
+    if state not in TRANSITIONS[old.state]:
+        raise BrokenInvariant(f"{old.id} cannot go from {old.state} to {state}")
+    if result is not None:
+        fields["result_at"] = d.next_epoch
+    new = replace(old, **{"state": state, "waiting_for": "", "reason": why, "code": None, **fields})
+    if not new.unsettled and old.state != "undoing":
+        new = replace(new, ended=d.now)
+    d.emit(EffectChanged(d.caller.agent, state, new, why, NULL if result is None else result))
+    budgets.move(d, new.budgets, (column(old), new.cost), (column(new), new.cost))
+    if old.state == "dispatched":
+        workers.slot_freed(d, old.worker)
+    for resource in new.resources:
+        d.agenda.call_next(("order", resource))
+        if state in MOVES_FRONTIER:
+            derived.outside_changed(d, resource)
+    return new
+
+
+def happen(d: Decision, effect: Effect, result: Json, why: str = "") -> None:
+    watch_until = d.now + effect.watch_basis if effect.watch_basis else 0.0
+    advance(d, effect, "done", why, result, watch_until=watch_until)
+    task = d.state.tasks.get(effect.task)
+    if task is not None and not task.taint and (taint := result_taint(d, effect)):
+        d.save(replace(task, taint=taint), "tainted", taint)
+
+
+def fail(d: Decision, effect: Effect, why: str) -> None:
+    advance(d, effect, "failed", why, code="EffectFailed")
+
+
+def drop(d: Decision, effect: Effect, code: Code, why: str) -> None:
+    advance(d, effect, "dropped", why, code=code)
+    task = d.find(Task, effect.task) if effect.task else None
+    # Whoever drops it by hand knows; a task that thinks its work is done does not.
+    if task is not None and task.state == "completed" and not d.caller.agent:
+        ask(d, effect, "dropped", f"it was dropped after its task had completed: {why}")
+
+
+def result_taint(d: Decision, effect: Effect) -> str:
+    tool = d.find(Tool, effect.tool)
+    return f"the result of {effect.id} ({effect.tool!r})" if tool and tool.definition.retrieves else ""
+
+
+def oblige(d: Decision, effect: Effect, kind: Any, why: str, **fields: Any) -> Obligation:
+    """Opens an obligation. If it is to be the effect's own, the caller saves that on the effect."""
+    state: Any = "escalated" if kind == "review" else "waiting"
+    obligation = Obligation(f"obligation-{d.next_epoch}", state, kind, why, d.now, effect.id, effect.tool, effect.task)
+    return d.save(replace(obligation, agent=effect.agent, **fields), "opened", why)
+
+
+def ask(d: Decision, effect: Effect, concern: Concern, why: str) -> Obligation:
+    return oblige(d, effect, "review", why, concern=concern)
+
+
+def close(d: Decision, obligation: Obligation, why: str, *, waived: bool = False) -> None:
+    state: Any = "waived" if waived else "settled"
+    d.save(replace(obligation, state=state, waiting_for=""), state, why)
+    if obligation.state == "running":
+        workers.slot_freed(d, obligation.worker)
+
+
+def release_obligation(d: Decision, effect: Effect, why: str, *, waived: bool = False) -> Effect:
+    """Closes the effect's own obligation. The caller saves the effect that this returns."""
+    if effect.obligation:
+        close(d, d.state.obligations[effect.obligation], why, waived=waived)
+    return replace(effect, obligation="")
+
+
+def named(d: Decision, name: str) -> Effect:
+    """By id, business key, alias, or the id of one of its obligations."""
+    if effect := d.find(Effect, name):
+        return effect
+    if (obligation := d.find(Obligation, name)) and obligation.effect:
+        return d.get(Effect, obligation.effect)
+    if link := d.history.last_linked("key", name) or d.history.last_linked("alias", name):
+        return d.get(Effect, link[1])
+    raise invalid(f"No effect has the id, key or alias {name[:200]!r}. `epochboard effects` shows those there are.")
+
+
+def arguments(d: Decision, effect: Effect) -> Json:
+    return d.history.commit(effect.commit).arguments[effect.index]
+
+
+def result_of(d: Decision, effect: Effect) -> Json:
+    event = d.history.event(effect.result_at) if effect.result_at else None
+    return event.result if isinstance(event, EffectChanged) else NULL
+
+
+def topics(effect: Effect) -> list[Topic]:
+    return [topic(effect), ("Obligation", effect.obligation)]
+
+
+def stuck(d: Decision, effect: Effect) -> str:
+    """What a person must decide before the effect can go on. An approval is not this: one is expected."""
+    obligation = d.state.obligations.get(effect.obligation)
+    return f"{obligation.id}: {obligation.reason}" if obligation and obligation.state == "escalated" else ""
+
+
+def await_effect(d: Decision, q: queries.AwaitEffect) -> queries.Result | NotYet:
+    effect = named(d, q.effect)
+    grants = d.caller.grants
+    # Calling a tool with an effect's key and arguments gives its outcome, so the call grant shows no more.
+    if not (effect.agent == d.caller.agent or grants.serves(effect.tool) or grants.calls(effect.tool)):
+        raise refuse("Forbidden", f"{effect.id} is of a tool that agent {d.caller.agent!r} may neither call nor serve.")
+    mine = effect.agent == d.caller.agent or grants.serves(effect.tool)
+    if not (mine or _was_handed(d, effect)):
+        raise refuse("Forbidden", f"{effect.id} is another agent's.")
+    shown = effect if mine else replace(effect, basis=(), taint="", rests_on=(), resources=())
+    _refuse_deadlock(d, q, effect)
+
+    open_question = effect.state in ("waiting", "dispatched", "unknown")
+    if open_question or (q.settled and _in_doubt(d, effect)):
+        pending = queries.Result(shown, False, stuck=stuck(d, effect))
+        return pending if pending.stuck else NotYet(pending, topics(effect))
+    if effect.happened and (q.settled or effect.state == "done"):
+        return queries.Result(shown, True, result_of(d, effect))
+    if effect.happened:
+        message = f"{effect.id} ({effect.tool!r}) happened, but no longer holds: it is {effect.state}."
+        return queries.Result(shown, True, refusal=Refusal("CausalCascade", message, effect=effect.id, hopeless=True))
+    message = f"{effect.id} ({effect.tool!r}) did not happen: {effect.reason}."
+    refusal = Refusal(effect.code or "EffectFailed", message, effect=effect.id, hopeless=True)
+    return queries.Result(shown, True, refusal=refusal)
+
+
+def _was_handed(d: Decision, effect: Effect) -> bool:
+    """Others reach an effect through its key, or as a delegate of its task."""
+    task = d.find(Task, effect.task) if effect.task else None
+    return bool(effect.key) or (task is not None and d.caller.agent in (task.agent, *task.delegates))
+
+
+def _in_doubt(d: Decision, effect: Effect) -> bool:
+    """It happened, and whether it will stand is still open."""
+    doomed = effect.fate is not None or (effect.retracted > 0 and bool(effect.obligation))
+    return effect.state == "undoing" or (effect.state == "done" and doomed)
+
+
+def key_blocked(d: Decision, effect: Effect) -> bool:
+    """Whether a caller with this effect's key must wait to learn if the key is free."""
+    return _in_doubt(d, effect) or (effect.unsettled and effect.fate is not None)
+
+
+def _refuse_deadlock(d: Decision, q: queries.AwaitEffect, effect: Effect) -> None:
+    task = d.state.tasks.get(q.task.id) if q.task else None
+    if task is None or task.state != "running" or effect.state != "waiting" or effect.released:
+        return
+    if waited := [id for id in task.path if id in effect.rests_on]:
+        raise invalid(
+            f"{effect.id} is deferred until task {waited[0]!r} has ended, so this task cannot wait for it. "
+            "Await it after the task."
+        )
+
+
+def approval_of(d: Decision, effect: Effect) -> Approval | None:
+    return d.find(Approval, effect.approval) if effect.approval else None

@@ -1,0 +1,90 @@
+"""How a task stops running: it completes, fails, is suspended, or is cancelled with its tree.
+
+The effects of a task that ends notice at the gate, in the same decision.
+"""
+
+from msgspec.structs import replace
+
+from epochboard.schemas import commands
+from epochboard.schemas.base import Done
+from epochboard.schemas.footprints import Reach
+from epochboard.schemas.records import Task, TaskState
+from epochboard.server.core import lineage, retraction, sessions
+from epochboard.server.core.agenda import Wait
+from epochboard.server.core.claims import held_task, named_task
+from epochboard.server.core.decision import Decision
+
+
+def close(d: Decision, c: commands.CloseTask) -> Done:
+    task = held_task(d, c.task, closing=True)
+    if c.how in ("rollback", "keep"):
+        fail(d, task, c.reason or "it raised", rollback=c.how == "rollback")
+    else:
+        _end(d, task, "completed" if c.how == "complete" else "suspended", c.reason)
+    # What a child learned reaches its parent through their code, where the board cannot see it.
+    parent = d.state.tasks.get(task.ancestors[-1]) if task.ancestors else None
+    if parent is not None and task.taint and not parent.taint:
+        d.save(replace(parent, taint=task.taint), "tainted", task.taint)
+    return Done(d.state.epoch)
+
+
+def _end(d: Decision, task: Task, state: TaskState, reason: str) -> Task:
+    return d.save(replace(task, state=state, session=0, ended=d.now, reason=reason), state, reason)
+
+
+def _tree(d: Decision, root: Task, since: int) -> list[Task]:
+    return [d.get(Task, task.id) for task in lineage.tree(d.history, root, since)]
+
+
+def fail(d: Decision, root: Task, reason: str, *, rollback: bool) -> None:
+    found = retraction.survey_tree(d, root) if rollback else None
+    for task in _tree(d, root, root.began):
+        if task.id == root.id:
+            root = _end(d, task, "failed", reason)
+        elif task.state not in ("failed", "cancelled") and (rollback or task.state != "completed"):
+            _end(d, task, "failed", f"task {root.id!r} failed")
+    if found is not None:
+        retraction.roll_back(d, root, found, f"task {root.id!r} failed: {reason}", limited=True)
+
+
+def cancel(d: Decision, c: commands.Cancel) -> Reach:
+    root = named_task(d, c.task)
+    found = retraction.survey_tree(d, root, since=0) if c.rollback else None
+    tree = _tree(d, root, 0)
+    reach = retraction.reach_of(d, found, c.expect) if found else _kept_reach(d, tree, c.expect)
+    if c.dry_run:
+        return reach
+    reason = f"by {d.caller.agent}{c.reason and f': {c.reason}'}"
+    _cancel(d, tree, reason)
+    if found is not None:
+        why = f"task {root.id!r} was cancelled {reason}"
+        retraction.roll_back(d, d.get(Task, root.id), found, why, limited=not d.caller.grants.operator)
+    return replace(reach, epoch=d.state.epoch)
+
+
+def _kept_reach(d: Decision, tree: list[Task], expect: str) -> Reach:
+    """Without a rollback only what has not left is dropped, and tries that are not confirmed are cancelled."""
+    live = (d.state.effects.get(id) for task in tree for id in d.history.ids("effect", task.id))
+    at_stake = [(e, True) for e in live if e and not e.retracted and (e.state == "waiting" or e.unconfirmed)]
+    return retraction.summarize(d, [], [], sorted(task.id for task in tree), at_stake, expect)
+
+
+def _cancel(d: Decision, tree: list[Task], reason: str) -> None:
+    for task in tree:
+        if task.state != "cancelled":
+            _end(d, task, "cancelled", reason)
+
+
+def examine(d: Decision, task: Task) -> Wait | None:
+    deadline = task.deadline if task.state in ("running", "suspended") else 0.0
+    if deadline and deadline <= d.now:
+        _cancel(d, _tree(d, task, 0), "its deadline passed")
+        return None
+    if task.state != "running":
+        return Wait(at=deadline or None)
+    wait = sessions.holds(d, task.session, task.lease)
+    if wait is None:
+        _end(d, task, "suspended", "its holder is gone")
+    elif deadline and wait.at:
+        wait.at = min(wait.at, deadline)
+    return wait

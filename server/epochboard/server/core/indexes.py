@@ -1,0 +1,143 @@
+"""Look-ups over the state. They hold no facts of their own, and are built anew from a snapshot."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from epochboard.schemas.footprints import Claim, Mark
+from epochboard.schemas.records import Effect, Obligation, Record, Worker
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Groups(dict[K, dict[V, None]], Generic[K, V]):
+    """Sets by name. They keep their order, so decisions are repeatable, and vanish when empty."""
+
+    def add(self, name: K, member: V) -> None:
+        self.setdefault(name, {})[member] = None
+
+    def discard(self, name: K, member: V) -> None:
+        if (members := self.get(name)) is not None:
+            members.pop(member, None)
+            if not members:
+                del self[name]
+
+    def include(self, name: K, member: V, present: bool) -> None:
+        if present:
+            self.add(name, member)
+        else:
+            self.discard(name, member)
+
+    def of(self, name: K) -> list[V]:
+        return list(self.get(name, ()))
+
+
+class PrefixGroups(Groups[str, V]):
+    """Finds the prefixes of a key with one look-up for each length in use."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lengths: Counter[int] = Counter()
+
+    def add(self, name: str, member: V) -> None:
+        if name not in self:
+            self._lengths[len(name)] += 1
+        super().add(name, member)
+
+    def discard(self, name: str, member: V) -> None:
+        if name in self:
+            super().discard(name, member)
+            if name not in self:
+                self._lengths -= Counter({len(name): 1})
+
+    def covering(self, key: str) -> Iterator[V]:
+        for length in self._lengths:
+            if length <= len(key):
+                yield from self.get(key[:length], ())
+
+
+class Claims:
+    """Who claims what, among a set of turns."""
+
+    def __init__(self) -> None:
+        self.turns: dict[str, Claim] = {}
+        self._exclusive: Groups[str, str] = Groups()
+        self._shared: Groups[str, str] = Groups()
+        self._prefixes: PrefixGroups[str] = PrefixGroups()
+
+    def add(self, turn: str, claim: Claim) -> None:
+        self.turns[turn] = claim
+        self._include(turn, claim, True)
+
+    def discard(self, turn: str) -> None:
+        if (claim := self.turns.pop(turn, None)) is not None:
+            self._include(turn, claim, False)
+
+    def _include(self, turn: str, claim: Claim, present: bool) -> None:
+        for key in claim.exclusive:
+            self._exclusive.include(key, turn, present)
+        for key in claim.shared:
+            self._shared.include(key, turn, present)
+        for prefix in claim.prefixes:
+            self._prefixes.include(prefix, turn, present)
+
+    def against(self, claim: Claim) -> Iterator[str]:
+        """The turns whose claims cannot stand beside this one."""
+        for key in claim.exclusive:
+            yield from self._exclusive.get(key, ())
+            yield from self._shared.get(key, ())
+            yield from self._prefixes.covering(key)
+        for key in claim.shared:
+            yield from self._exclusive.get(key, ())
+        if claim.prefixes:
+            for key, turns in self._exclusive.items():
+                if key.startswith(claim.prefixes):
+                    yield from turns
+
+
+class Indexes:
+    def __init__(self) -> None:
+        self.clients: dict[tuple[str, bool, str], int] = {}
+        """Sessions, by agent, whether its credential was issued, and client."""
+        self.sessions_of: Groups[str, int] = Groups()
+        self.turns_of: Groups[str, str] = Groups()
+        self.reserved = Claims()
+        self.queue: dict[str, None] = {}
+
+        self.expiring: dict[str, None] = {}
+        self.derived: Groups[tuple[str, str], str] = Groups()
+        """Fresh derived keys, by the space and name of each source that is not a prefix."""
+        self.derived_under: PrefixGroups[str] = PrefixGroups()
+
+        self.serving: Groups[str, str] = Groups()
+        self.running: Groups[str, str] = Groups()
+        """Dispatched effects, by worker. `repairing` has obligations, which do not compete for its slots."""
+        self.repairing: Groups[str, str] = Groups()
+        self.order: Groups[str, str] = Groups()
+        """By resource, the released effects whose outcome is open, in the order of their release."""
+        self.undoing: Groups[str, str] = Groups()
+
+    def sources(self, key: str, sources: tuple[Mark, ...], present: bool) -> None:
+        for mark in sources:
+            if mark.space == "prefix":
+                self.derived_under.include(mark.name, key, present)
+            else:
+                self.derived.include((mark.space, mark.name), key, present)
+
+    def record(self, old: Record | None, new: Record) -> None:
+        if isinstance(new, Effect):
+            if isinstance(old, Effect):
+                self.running.discard(old.worker, new.id)
+            self.running.include(new.worker, new.id, new.state == "dispatched")
+            ordered = new.released > 0 and new.state in ("waiting", "dispatched", "unknown")
+            for resource in new.resources:
+                self.order.include(resource, new.id, ordered)
+                self.undoing.include(resource, new.id, new.state == "undoing")
+        elif isinstance(new, Obligation):
+            if isinstance(old, Obligation):
+                self.repairing.discard(old.worker, new.id)
+            self.repairing.include(new.worker, new.id, new.state == "running")
+        elif isinstance(new, Worker):
+            for tool in new.tools:
+                self.serving.include(tool, new.id, new.live)

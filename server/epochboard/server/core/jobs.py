@@ -1,0 +1,178 @@
+"""Handing jobs to workers, and what their reports mean.
+
+Only the tool's own word makes an effect `failed`; every doubt makes it `unknown`. A late report is
+always recorded, and one that contradicts the record goes to a person.
+"""
+
+from msgspec.structs import replace
+
+from epochboard.schemas import commands, limits, queries
+from epochboard.schemas.base import NULL, Done, Json
+from epochboard.schemas.events import EffectChanged
+from epochboard.schemas.records import Action, Effect, Obligation
+from epochboard.schemas.refusals import invalid
+from epochboard.server.core import authority, effects, obligations, workers
+from epochboard.server.core.agenda import NotYet
+from epochboard.server.core.decision import Decision, topic
+
+JOBS_AT_ONCE = 256
+
+
+def await_jobs(d: Decision, q: queries.AwaitJobs) -> queries.Jobs | NotYet:
+    worker, state = workers.own(d, q.worker), d.state
+    held: list[Effect | Obligation] = [state.effects[id] for id in state.index.running.of(worker.id)]
+    held += [state.obligations[id] for id in state.index.repairing.of(worker.id)]
+    new = sorted((each for each in held if each.fence > q.after), key=lambda each: each.fence)
+    if not new:
+        return NotYet(queries.Jobs([]), [("jobs", worker.id), topic(worker)])
+    return queries.Jobs([_job(d, each) for each in new[:JOBS_AT_ONCE]])
+
+
+def _job(d: Decision, held: Effect | Obligation) -> queries.Job:
+    effect = held if isinstance(held, Effect) else d.get(Effect, held.effect)
+    action: Action = "run" if isinstance(held, Effect) else held.action or "reconcile"
+    return queries.Job(
+        held.id,
+        held.fence,
+        action,
+        effect.id,
+        effect.tool,
+        effects.arguments(d, effect),
+        workers.idempotency_key(effect, action),
+        effect.idempotency_key,
+        held.deadline,
+        effects.result_of(d, effect),
+        effect.task,
+        effect.basis,
+    )
+
+
+def backlog(d: Decision, q: queries.Backlog) -> queries.Remaining:
+    worker, state = workers.own(d, q.worker), d.state
+    runnable = len(state.index.running.of(worker.id)) + len(state.index.repairing.of(worker.id))
+    alone = {tool for tool in worker.tools if len(workers.serving(state, tool)) == 1}
+    left: list[Effect | Obligation] = [e for e in state.effects.values() if e.state == "waiting" and e.tool in alone]
+    left += [each for each in state.obligations.values() if each.state == "waiting" and each.tool in alone]
+    # What waits its turn behind a job that is under way anywhere, or behind a backoff, may yet come here.
+    soon = [each for each in state.obligations.values() if each.state == "waiting" and d.now < each.due]
+    moving = state.index.running or state.index.repairing or any(each.due <= d.now + q.within for each in soon)
+    for each in left:
+        if isinstance(each, Obligation) and d.now < each.due:
+            runnable += each.due <= d.now + q.within
+        elif moving and each.waiting_for.startswith(("effect-", "an earlier", "an undo", "a worker")):
+            runnable += 1
+    return queries.Remaining(runnable, [each.id for each in left][: limits.PAGE_ITEMS])
+
+
+def alias(d: Decision, c: commands.Alias) -> Done:
+    effect = effects.named(d, c.effect)
+    authority.need_serve(d, effect.tool)
+    limits.check_key(c.alias, "alias")
+    return Done(d.emit(EffectChanged(d.caller.agent, "aliased", effect, alias=c.alias)))
+
+
+def finish(d: Decision, c: commands.Finish) -> Done:
+    job = d.find(Obligation, c.job) if c.job.startswith("obligation-") else d.find(Effect, c.job)
+    if job is None:
+        raise invalid(f"There is no job {c.job[:200]!r}.")
+    authority.need_serve(d, job.tool)
+    if not 0 < c.fence <= job.fence:
+        raise invalid(f"{job.id} was never sent with fence {c.fence}.")
+    result = limits.canonical(c.result, "tool's result") if c.outcome == "done" else NULL
+    why = c.error[:1000]
+    if isinstance(job, Obligation):
+        _obligation_report(d, job, c, result, why)
+    elif job.state == "dispatched" and job.fence == c.fence:
+        _report(d, job, c, result, why)
+    else:
+        _late_report(d, job, c, result, why)
+    return Done(d.state.epoch)
+
+
+def _report(d: Decision, effect: Effect, c: commands.Finish, result: Json, why: str) -> None:
+    if c.outcome == "done":
+        effects.happen(d, effect, result, why)
+    elif c.outcome == "failed":
+        effects.fail(d, effect, why or "the tool said so")
+    elif c.outcome == "unstarted":
+        _did_not_happen(d, effect, "its worker never started it")
+    else:
+        effects.advance(d, effect, "unknown", why or "its handler gave no answer")
+
+
+def _did_not_happen(d: Decision, effect: Effect, why: str) -> None:
+    effect = effects.release_obligation(d, effect, why)
+    if effect.dispatches < obligations.definition_of(d, effect).attempts:
+        effects.advance(d, effect, "waiting", why)
+    else:
+        effects.fail(d, effect, f"{why}, and it has been sent {effect.dispatches} times")
+
+
+def _late_report(d: Decision, effect: Effect, c: commands.Finish, result: Json, why: str) -> None:
+    latest = effect.fence == c.fence
+    d.save(effect, "reported", f"late, on the dispatch at epoch {c.fence}: {c.outcome}{why and f' ({why})'}")
+    if c.outcome == "done":
+        _learn_it_happened(d, effect, result, same=latest or obligations.definition_of(d, effect).idempotent)
+    elif latest and c.outcome in ("failed", "unstarted"):
+        if effect.state == "unknown":
+            _report(d, effects.release_obligation(d, effect, "its worker reported late"), c, result, why)
+        elif effect.happened:
+            effects.ask(d, effect, "contradiction", "it is recorded as done, but its worker says it did not happen")
+
+
+def _learn_it_happened(d: Decision, effect: Effect, result: Json, same: bool) -> None:
+    """`same`: this is news of the latest dispatch, or of one that the tool takes for the same call."""
+    if effect.state == "unknown" and same:
+        effects.happen(d, effects.release_obligation(d, effect, "its worker reported late"), result)
+    elif effect.state in ("waiting", "failed", "dropped"):
+        effects.happen(d, effects.release_obligation(d, effect, "its worker reported late"), result)
+        effects.ask(d, effect, "contradiction", f"it was taken not to have happened ({effect.reason}), but it did")
+    elif not same:
+        effects.ask(d, effect, "contradiction", "it was sent again, but the earlier call had happened: check for two")
+
+
+def _obligation_report(d: Decision, obligation: Obligation, c: commands.Finish, result: Json, why: str) -> None:
+    effect = d.get(Effect, obligation.effect)
+    if obligation.state != "running" or obligation.fence != c.fence:
+        d.save(obligation, "reported", f"late, on the attempt at epoch {c.fence}: {c.outcome}")
+        if c.outcome == "done":
+            _late_success(d, obligation, effect, result)
+    elif c.outcome == "done":
+        _succeed(d, obligation, effect, result, why)
+    elif c.outcome == "not_found" and obligation.action == "reconcile":
+        _not_found(d, obligation, effect)
+    else:
+        # A resend that did not happen says nothing of the call before it, so that too is only a failed attempt.
+        obligations.attempt_failed(d, obligation, why or c.outcome)
+
+
+def _succeed(d: Decision, obligation: Obligation, effect: Effect, result: Json, why: str) -> None:
+    effect = effects.release_obligation(d, effect, "its worker reported success")
+    if obligation.kind == "reconcile":
+        effects.happen(d, effect, result, why)
+    elif obligation.kind == "undo":
+        effects.advance(d, effect, "undone", effect.reason, unconfirmed=False, stands=False)
+    else:
+        d.save(replace(effect, unconfirmed=False), "confirmed")
+
+
+def _late_success(d: Decision, obligation: Obligation, effect: Effect, result: Json) -> None:
+    if obligation.live:
+        _succeed(d, obligation, effect, result, "")
+    elif obligation.kind == "reconcile":
+        _learn_it_happened(d, effect, result, same=effect.fence < obligation.fence)
+    elif obligation.kind == "undo" and effect.state == "done":
+        _succeed(d, obligation, effect, result, "")
+        effects.ask(d, effect, "contradiction", "it was let stand, but its undo had gone through")
+    elif obligation.kind == "confirm" and effect.state in ("undoing", "undone"):
+        effects.ask(d, effect, "contradiction", "its confirm went through after it was to be cancelled")
+
+
+def _not_found(d: Decision, obligation: Obligation, effect: Effect) -> None:
+    visible = effect.deadline + obligations.definition_of(d, effect).visible_within
+    if obligation.started >= visible:
+        _did_not_happen(d, effect, "its reconciler found that it had not happened")
+    else:
+        waiting = replace(obligation, state="waiting", due=visible, waiting_for="the call to become visible")
+        d.save(waiting, "waits", "not found, but the call may still land")
+        workers.slot_freed(d, obligation.worker)

@@ -1,0 +1,76 @@
+"""Outside resources. Their frontier moves when an effect acts on them, and when someone sees a new fingerprint."""
+
+from epochboard.schemas import commands, limits, queries
+from epochboard.schemas.base import Done
+from epochboard.schemas.events import Observed, WasRead
+from epochboard.schemas.footprints import Mark
+from epochboard.schemas.records import Effect
+from epochboard.schemas.refusals import Refusal, RefusalError
+from epochboard.server.core import authority, derived, effects, reads
+from epochboard.server.core.agenda import NotYet
+from epochboard.server.core.claims import enter
+from epochboard.server.core.decision import Decision
+from epochboard.server.core.state import Outside, State
+
+
+def _unsettled(state: State, resource: str) -> list[str]:
+    return state.index.undoing.of(resource) + state.index.order.of(resource)
+
+
+def observe(d: Decision, c: commands.Observe) -> Done:
+    turn, task = enter(d, c)
+    authority.need_read(d, task, c.resource, "resource")
+    limits.check_key(c.fingerprint, "fingerprint")
+    reads.check_room(turn, 1)
+    frontier = d.state.outside.get(c.resource, Outside())
+    if unsettled := _unsettled(d.state, c.resource):
+        message = f"{unsettled[0]} has not settled on {c.resource!r}. Wait for it, then look again."
+        raise RefusalError(Refusal("Busy", message, effect=unsettled[0], settling=True))
+    if 0 < c.since < frontier.epoch and frontier.fingerprint != c.fingerprint:
+        raise RefusalError(Refusal("Busy", f"{c.resource!r} changed while it was read. Look again.", settling=True))
+
+    # The record is renewed on each look, since a frontier is kept only while something open predates it.
+    moved = frontier.fingerprint not in ("", c.fingerprint)
+    d.emit(Observed(d.caller.agent, c.resource, c.fingerprint, moved))
+    if moved:
+        derived.outside_changed(d, c.resource)
+    maker = _maker(d, c.resource)
+    event = WasRead(
+        d.caller.agent,
+        c.turn,
+        d.caller.session,
+        (Mark(c.resource, d.next_epoch, "outside", fingerprint=c.fingerprint),),
+        d.caller.seq,
+        task.id if task else "",
+        maker.taint if maker else "",
+        d.state.unfinished(maker.rests_on) if maker else (),
+        (maker.owner or maker.commit,) if maker else (),
+    )
+    return Done(d.emit(event))
+
+
+def _maker(d: Decision, resource: str) -> Effect | None:
+    """The latest effect that still stands on a resource: its commit made what an observer sees."""
+    latest = d.history.last_linked("resource", resource)
+    if latest is None:
+        return None
+    if _stands(effect := d.get(Effect, latest[1])):
+        return effect
+    earlier = (d.get(Effect, id) for id in reversed(d.history.ids("resource", resource)))
+    return next(filter(_stands, earlier), None)
+
+
+def _stands(effect: Effect) -> bool:
+    return effect.state == "done" and not effect.retracted
+
+
+def await_quiet(d: Decision, q: queries.AwaitQuiet) -> queries.Quiet | NotYet:
+    for resource in q.resources:
+        authority.need_read(d, None, resource, "resource")
+    for resource in q.resources:
+        if unsettled := _unsettled(d.state, resource):
+            effect = d.state.effects[unsettled[0]]
+            if effects.stuck(d, effect):
+                return queries.Quiet(d.state.epoch, effect.id, stuck=True)
+            return NotYet(queries.Quiet(d.state.epoch, effect.id), [("order", resource), *effects.topics(effect)])
+    return queries.Quiet(d.state.epoch)

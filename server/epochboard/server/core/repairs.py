@@ -1,0 +1,126 @@
+"""What a person can do about an effect. Every stuck state has a command here that ends it."""
+
+from msgspec.structs import replace
+
+from epochboard.schemas import acts, limits
+from epochboard.schemas.base import Done
+from epochboard.schemas.records import Effect, Obligation, Task
+from epochboard.schemas.refusals import RefusalError, invalid
+from epochboard.server.core import effects, obligations, retraction
+from epochboard.server.core.decision import Decision
+
+
+def _because(d: Decision, act: str, reason: str) -> str:
+    return f"{d.caller.agent} {act}{reason and f': {reason}'}"
+
+
+def resolve(d: Decision, c: acts.Resolve) -> Done:
+    effect = effects.named(d, c.effect)
+    result = limits.canonical(c.result, "result")
+    if effect.state != "unknown":
+        raise invalid(f"{effect.id} is {effect.state}. Only an effect of unknown outcome can be resolved.")
+    why = _because(d, f"said that it {'happened' if c.happened else 'did not happen'}", c.reason)
+    effect = effects.release_obligation(d, effect, why)
+    if c.happened:
+        effects.happen(d, effect, result, why)
+    else:
+        effects.fail(d, effect, why)
+    return Done(d.state.epoch)
+
+
+def repair(d: Decision, c: acts.Repair) -> Done:
+    obligation = d.find(Obligation, c.id)
+    if obligation is not None and not obligation.live:
+        raise invalid(f"{obligation.id} is already {obligation.state}.")
+    if obligation is not None and obligation.concern == "reach":
+        _repair_held_retraction(d, obligation, c)
+        return Done(d.state.epoch)
+    effect = effects.named(d, c.id)
+    obligation = obligation or _open_obligation(d, effect)
+    if c.act == "undo":
+        _undo(d, effect, obligation, _because(d, "ordered it", c.reason))
+    elif obligation is None:
+        raise invalid(f"{effect.id} is {effect.state} and has no open obligation to {c.act}.")
+    elif obligation.state == "running":
+        raise _running(obligation)
+    elif c.act == "retry":
+        _retry(d, effect, obligation, _because(d, "asked for another try", c.reason))
+    else:
+        _waive(d, effect, obligation, _because(d, "waived it", c.reason))
+    return Done(d.state.epoch)
+
+
+def _open_obligation(d: Decision, effect: Effect) -> Obligation | None:
+    ids = [effect.obligation, *d.history.ids("obligation", effect.id)]
+    return next((d.state.obligations[id] for id in ids if id in d.state.obligations), None)
+
+
+def _running(obligation: Obligation) -> RefusalError:
+    return invalid(f"A worker is running {obligation.id} now. Wait for its outcome.")
+
+
+def _undo(d: Decision, effect: Effect, named: Obligation | None, why: str) -> None:
+    own = d.state.obligations.get(effect.obligation)
+    if own is not None and own.state == "running":
+        raise _running(own)
+    if effect.state == "waiting":
+        effects.drop(d, effects.release_obligation(d, effect, why), "EffectFailed", f"dropped, as {why}")
+    elif effect.state == "undoing" and own is not None:
+        _queue_again(d, replace(own, ordered=True), why)
+    elif effect.state in ("dispatched", "unknown"):
+        raise invalid(f"Whether {effect.id} happened is not known, so it cannot be undone. Resolve it first.")
+    elif effect.state != "done":
+        raise invalid(f"{effect.id} is {effect.state}, so there is nothing to undo.")
+    elif not effect.has_undo:
+        raise invalid(f"The tool {effect.tool!r} has no undo. Put things right by hand, then waive the obligation.")
+    else:
+        obligations.compensate(d, effect, why, unasked=True, ordered=True)
+    if named is not None and named is not own:
+        effects.close(d, named, why)
+
+
+def _queue_again(d: Decision, obligation: Obligation, why: str) -> None:
+    d.save(replace(obligation, state="waiting", attempts=0, due=0.0, waiting_for=""), "retried", why)
+
+
+def _retry(d: Decision, effect: Effect, obligation: Obligation, why: str) -> None:
+    if obligation.concern == "overdue":
+        d.save(replace(effects.release_obligation(d, effect, why), rests_on=()), "hastened", why)
+    elif obligation.kind == "review":
+        raise invalid(f"{obligation.id} is a question, not a job. Answer it with `undo` or `waive`.")
+    else:
+        definition = obligations.definition_of(d, effect)
+        if obligation.kind == "reconcile" and not (definition.idempotent or definition.reconcile):
+            raise invalid(
+                f"{effect.id} may have happened, and {effect.tool!r} has no way to tell, so a retry could do it twice. "
+                "Find out, and say so with `resolve`."
+            )
+        _queue_again(d, obligation, why)
+
+
+def _waive(d: Decision, effect: Effect, obligation: Obligation, why: str) -> None:
+    if obligation.kind == "reconcile":
+        raise invalid(f"An unknown outcome cannot be waived. Say what became of {effect.id} with `resolve`.")
+    if obligation.id != effect.obligation:
+        effects.close(d, obligation, why, waived=True)
+        return
+    effect = effects.release_obligation(d, effect, why, waived=True)
+    if obligation.concern in ("overdue", "basis_changed"):
+        d.save(effect, "waived", why)
+        return
+    effect = replace(effect, unconfirmed=False, stands=effect.retracted > 0)
+    if effect.state == "undoing":
+        effects.advance(d, effect, "done", why)
+    else:
+        d.save(effect, "waived", why)
+
+
+def _repair_held_retraction(d: Decision, obligation: Obligation, c: acts.Repair) -> None:
+    task = d.get(Task, obligation.task)
+    if c.act == "retry":
+        raise invalid(f"{obligation.id} is a retraction that waits. Order it with `undo`, or refuse it with `waive`.")
+    why = _because(d, "waived it" if c.act == "waive" else "ordered it", c.reason)
+    if c.act == "undo":
+        retraction.carry_out(d, retraction.survey_tree(d, task), why)
+    effects.close(d, obligation, why, waived=c.act == "waive")
+    d.save(replace(d.get(Task, task.id), retraction_held=False), "retracted" if c.act == "undo" else "waived", why)

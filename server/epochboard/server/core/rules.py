@@ -1,0 +1,136 @@
+"""Which function decides each call, and who may make it. A call that is not in this table is refused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from epochboard.schemas import acts, commands, queries, records, reports, wire
+from epochboard.schemas.base import Shape
+from epochboard.server.core import (
+    approvals,
+    authority,
+    blackboard,
+    budgets,
+    commits,
+    conflicts,
+    derived,
+    effects,
+    endings,
+    forgetting,
+    gate,
+    intents,
+    jobs,
+    obligations,
+    outside,
+    reads,
+    repairs,
+    retraction,
+    sessions,
+    settings,
+    status,
+    tasks,
+    tools,
+    watches,
+    workers,
+)
+from epochboard.server.core.agenda import NotYet, Wait
+from epochboard.server.core.decision import Decision
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    decide: Callable[[Decision, Any], Shape | NotYet] | None
+    """None for a call that the shell carries out once it is allowed."""
+    role: Literal["agent", "approver", "operator"] = "agent"
+    """The least that it takes. An agent's calls are checked further, against its grants, where they are decided."""
+    recovery: bool = False
+    """It renews, reports, releases or repairs, so it has capacity that other work cannot take."""
+
+
+RULES: dict[type[wire.Call], Rule] = {
+    commands.Hello: Rule(sessions.hello),
+    commands.Goodbye: Rule(sessions.goodbye),
+    queries.Heartbeat: Rule(sessions.heartbeat, recovery=True),
+    wire.Fetch: Rule(None),
+    # Turns
+    commands.Read: Rule(reads.read),
+    commands.Observe: Rule(outside.observe),
+    commands.ListTools: Rule(tools.list_tools),
+    commands.Intend: Rule(intents.intend),
+    commands.Commit: Rule(commits.commit),
+    commands.Check: Rule(conflicts.check),
+    commands.Rebase: Rule(conflicts.rebase),
+    commands.Abort: Rule(conflicts.abort, recovery=True),
+    queries.AwaitGrant: Rule(intents.await_grant),
+    queries.AwaitStale: Rule(conflicts.await_stale),
+    queries.AwaitQuiet: Rule(outside.await_quiet),
+    # The blackboard
+    queries.Get: Rule(blackboard.get),
+    queries.Scan: Rule(blackboard.scan),
+    queries.Watch: Rule(watches.watch),
+    commands.HoldCursor: Rule(watches.hold),
+    commands.MoveCursor: Rule(watches.move),
+    commands.Retract: Rule(retraction.retract, recovery=True),
+    acts.Forget: Rule(forgetting.forget, "operator"),
+    # Tools and effects
+    commands.Register: Rule(tools.register, recovery=True),
+    commands.Unregister: Rule(tools.unregister),
+    commands.Serve: Rule(workers.serve, recovery=True),
+    commands.Finish: Rule(jobs.finish, recovery=True),
+    commands.Alias: Rule(jobs.alias, recovery=True),
+    commands.Invalidate: Rule(retraction.invalidate, recovery=True),
+    queries.AwaitJobs: Rule(jobs.await_jobs, recovery=True),
+    queries.Backlog: Rule(jobs.backlog, recovery=True),
+    queries.AwaitEffect: Rule(effects.await_effect, recovery=True),
+    acts.Decide: Rule(approvals.decide, "approver", recovery=True),
+    acts.Resolve: Rule(repairs.resolve, "operator", recovery=True),
+    acts.Repair: Rule(repairs.repair, "operator", recovery=True),
+    # Tasks and budgets
+    commands.OpenTask: Rule(tasks.open_task),
+    commands.CloseTask: Rule(endings.close, recovery=True),
+    commands.Cancel: Rule(endings.cancel, recovery=True),
+    commands.Reserve: Rule(budgets.reserve),
+    commands.Settle: Rule(budgets.settle, recovery=True),
+    queries.AwaitTask: Rule(tasks.await_task),
+    queries.AwaitRoom: Rule(budgets.await_room),
+    queries.Step: Rule(tasks.step),
+    acts.Fund: Rule(budgets.fund, "operator"),
+    # The board itself
+    queries.GetStatus: Rule(status.status, "operator", recovery=True),
+    acts.Configure: Rule(settings.configure, "operator", recovery=True),
+    acts.Pause: Rule(settings.pause, "operator", recovery=True),
+    acts.Grant: Rule(authority.grant, "operator", recovery=True),
+    acts.Revoke: Rule(authority.revoke, "operator", recovery=True),
+    acts.Credential: Rule(None, "operator", recovery=True),
+    acts.Replay: Rule(None, "operator"),
+    # Reports, which the projections narrow to the caller's grants
+    reports.Tail: Rule(None, "operator"),
+    reports.ListAgents: Rule(None, "operator"),
+    reports.KeyHistory: Rule(None),
+    reports.ListConflicts: Rule(None),
+    reports.ListTasks: Rule(None),
+    reports.ListEffects: Rule(None),
+    reports.ListObligations: Rule(None),
+    reports.ListApprovals: Rule(None),
+    reports.ListBudgets: Rule(None),
+    reports.ListRegistry: Rule(None),
+}
+
+RECORD_EXAMINERS: dict[type[records.Record], Callable[[Decision, Any], Wait | None]] = {
+    records.Worker: workers.examine,
+    records.Task: endings.examine,
+    records.Approval: approvals.examine,
+    records.Effect: gate.examine,
+    records.Obligation: obligations.examine,
+    records.Hold: budgets.examine,
+    records.Cursor: watches.examine,
+}
+"""What the board does by itself: each live record is examined when it changes, and when what it waits for does."""
+
+EXAMINERS: dict[str, Callable[[Decision, str], Wait | None]] = {
+    "session": sessions.examine,
+    "intent": intents.examine,
+    "queue": intents.advance,
+    "ages": conflicts.examine_ages,
+    "expiry": derived.examine_expiry,
+}

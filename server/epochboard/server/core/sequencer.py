@@ -1,0 +1,299 @@
+"""One leader's term, without I/O: requests go in, and out comes what to persist and then what to send.
+
+The driver calls `step`, stores its batch, and only then sends its answers and takes the next step. So no
+answer shows what the log has not acknowledged. If the batch cannot be stored, the state is ahead of
+the log: the driver throws both away and loads them again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from epochboard.schemas import limits
+from epochboard.schemas.acts import SettingsPatch
+from epochboard.schemas.base import Json, Shape
+from epochboard.schemas.batches import FORMAT, Batch, Position, Receipt
+from epochboard.schemas.commands import Hello, Read, TurnCommand
+from epochboard.schemas.events import Configured, TermBegan
+from epochboard.schemas.queries import Heartbeat
+from epochboard.schemas.records import Priority
+from epochboard.schemas.refusals import Refusal, RefusalError
+from epochboard.schemas.reports import Viewer
+from epochboard.schemas.subjects import Sender
+from epochboard.schemas.wire import Answer, Call, Command
+from epochboard.server.core import examination, requests, settings
+from epochboard.server.core.admission import Admission, Lane, Pending
+from epochboard.server.core.agenda import NotYet
+from epochboard.server.core.apply import remember, sweep
+from epochboard.server.core.authority import forbidden, grants_of
+from epochboard.server.core.decision import SEQUENCER, Caller, Decision, Unfinished, Work
+from epochboard.server.core.history import History
+from epochboard.server.core.parking import Parking
+from epochboard.server.core.rules import RULES
+from epochboard.server.core.state import BrokenInvariant, Session, State
+
+MAX_LAG = 200_000
+"""How many epochs the projections may fall behind before only recovery work is admitted."""
+MAX_OUTCOMES = 100_000
+MAX_REFUSED_UNSEEN = 4096
+SURVEY_STEPS = 200
+"""How much of a long look into the past is done between two batches."""
+
+_encode = msgspec.json.Encoder().encode
+Address = tuple[Sender, str]
+
+
+@dataclass(slots=True)
+class Errand:
+    """An allowed call that the shell carries out: a report, a chore or a fetch."""
+
+    address: Address
+    seq: int
+    call: Call
+    viewer: Viewer
+
+
+@dataclass(slots=True)
+class Output:
+    batch: Batch
+    """To be stored first, unless it is `empty`."""
+    answers: dict[Address, list[Answer]] = field(default_factory=dict)
+    errands: list[Errand] = field(default_factory=list)
+    reveals: bool = False
+    """It shows state. Where another server may have taken over, even an empty batch must then be stored."""
+    faults: list[Exception] = field(default_factory=list)
+    """Bugs that a call ran into before it changed anything. It was refused."""
+
+    @property
+    def empty(self) -> bool:
+        return not (self.batch.events or self.batch.receipts)
+
+
+class Poisoned(BrokenInvariant):
+    """A call broke an invariant after it had begun to change the state. Nothing of its batch was stored."""
+
+    def __init__(self, pending: Pending) -> None:
+        super().__init__(f"{type(pending.call).__name__} from {pending.sender.agent!r} broke an invariant")
+        self.identity = pending.identity
+
+
+class Sequencer:
+    def __init__(self, state: State, history: History, now: float, *, read_only: bool = False) -> None:
+        self.state = state
+        self._d = Decision(state, history, max(now, state.time))
+        self._read_only = read_only
+        self._admission = Admission()
+        self._parking = Parking(self._d)
+        self._open: set[tuple[Sender, str, int]] = set()
+        """The calls that are queued or waiting, so that a resend does not join them."""
+        self._turned_away: list[tuple[Pending, Refusal]] = []
+        self._surveys: list[tuple[Pending, Work[object]]] = []
+        self._opening: Callable[[], None] | None = None
+        self._out = Output(Batch(FORMAT, 0, 0, 0.0, "", []))
+        self.poisoned: set[tuple[Sender, str, int]] = set()
+
+    def lead(self, leader: str, nonce: str, patch: SettingsPatch | None = None) -> None:
+        """The next step opens a term, and changes the settings that `patch` names."""
+        d = self._d
+        configured = settings.patched(self.state.settings, patch) if patch else self.state.settings
+
+        def begin() -> None:
+            d.emit(TermBegan("", self.state.term + 1, leader, nonce))
+            if configured != self.state.settings:
+                d.emit(Configured("", configured, "the server's settings say so"))
+            examination.examine_everything(d)
+
+        self._opening = begin
+
+    def pulse(self, now: float) -> None:
+        """Proof that messages reach this server, and so that a silent client is really silent."""
+        self._d.presence.pulse(max(now, self._d.now))
+
+    @property
+    def busy(self) -> bool:
+        """Whether a step would do something even if no time had passed."""
+        waiting = self._admission.waiting(self._lagging) or self._turned_away or self._surveys
+        return bool(waiting or self._opening or self._d.queries.due)
+
+    @property
+    def _lagging(self) -> bool:
+        return self.state.epoch - self._d.history.projected > MAX_LAG
+
+    def receive(self, sender: Sender, client: str, data: bytes, now: float) -> None:
+        """Takes a request. It only queues, so it may be called while a batch is in flight."""
+        request = requests.read(data)
+        session = self._session(sender, client, request.session)
+        if session is not None:
+            presence = self._d.presence
+            presence.watermarks[session.id] = max(presence.watermarks.get(session.id, 0), request.watermark)
+            if presence.hear(session.id, max(now, self._d.now)):
+                self._d.agenda.signal(("session", str(session.id)), 0)
+        for seq, call, priority, size in request.calls:
+            if isinstance(call, Refusal):
+                self._turn_away(Pending(sender, client, 0, seq, Heartbeat(), 0), call)
+                continue
+            pending = Pending(sender, client, request.session, seq, call, size)
+            if (identity := (sender, client, seq)) in self._open:
+                continue
+            if self._admission.offer(pending, self._lane(call, priority)):
+                self._open.add(identity)
+            else:
+                message = f"The board has more {priority} work than it can take. Try again shortly."
+                self._turn_away(pending, Refusal("Overloaded", message, retry_after=0.25))
+
+    def _turn_away(self, pending: Pending, refusal: Refusal) -> None:
+        # Past the bound, silence: a client that is not flooding sends again.
+        if len(self._turned_away) < MAX_REFUSED_UNSEEN:
+            self._turned_away.append((pending, refusal))
+
+    def _lane(self, call: Call, priority: Priority) -> Lane:
+        if RULES[type(call)].recovery:
+            return "recovery"
+        if isinstance(call, TurnCommand) and call.task and (task := self.state.tasks.get(call.task.id)):
+            return max(priority, task.priority, key=("interactive", "normal", "background").index)
+        return priority
+
+    def _session(self, sender: Sender, client: str, id: int) -> Session | None:
+        session = self.state.sessions.get(id)
+        if session is None or session.client != client or session.agent != sender.agent:
+            return None
+        return session if session.issued == (sender.role == "agent") else None
+
+    def step(self, now: float, position: Position) -> Output:
+        """Decides what has gathered. `position` is where the last stored batch ended."""
+        d, state = self._d, self.state
+        if position.epoch != state.epoch:
+            raise BrokenInvariant(f"the state is at epoch {state.epoch}, and the log at {position.epoch}")
+        d.now = max(now, d.now)
+        before, state.time = state.time, d.now
+        d.events = []
+        term = state.term + (self._opening is not None)
+        out = self._out = Output(Batch(FORMAT, term, state.epoch + 1, d.now, position.hash, d.events, []))
+
+        if self._opening is not None:
+            self._opening()
+            self._opening = None
+        if not self._read_only:
+            d.agenda.ring(d.now, 0)
+            examination.settle(d)
+        turned_away, self._turned_away = self._turned_away, []
+        for pending, refusal in turned_away:
+            if pending.identity not in self._open:
+                self._handle(pending, refusal)
+        for pending in self._admission.take(d.now, self._lagging):
+            self._handle(pending)
+        if self._surveys:
+            self._continue_survey()
+        for pending, expired in self._parking.due():
+            self._handle(pending, resumed=True, expired=expired)
+        d.caller = SEQUENCER
+
+        if out.empty:
+            state.time = before
+        else:
+            sweep(state)
+        return out
+
+    def _continue_survey(self) -> None:
+        pending, work = self._surveys[0]
+        for _ in range(SURVEY_STEPS):
+            if next(work, self) is self:
+                del self._surveys[0]
+                self._handle(pending, resumed=True)
+                self._d.history.pin(bool(self._surveys))
+                return
+
+    def _handle(
+        self, pending: Pending, refusal: Refusal | None = None, *, resumed: bool = False, expired: bool = False
+    ) -> None:
+        d, call = self._d, pending.call
+        self._open.discard(pending.identity)
+        session = self._session(pending.sender, pending.client, pending.session)
+        once = session is not None and isinstance(call, Command) and type(call) is not Hello
+        if session is not None and once:
+            if outcome := session.outcomes.get(pending.seq):
+                return self._answer(pending, *outcome)
+            if pending.seq <= max(session.watermark, d.presence.watermarks.get(session.id, 0)):
+                return None
+
+        epoch, d.resumed = self.state.epoch, resumed
+        try:
+            reply = refusal or self._decide(pending, session, expired)
+            if d.agenda.due and not self._read_only:
+                examination.settle(d)
+        except RefusalError as error:
+            if self.state.epoch != epoch:
+                raise Poisoned(pending) from error
+            reply = error.refusal
+        except Unfinished as unfinished:
+            d.history.pin(True)
+            self._surveys.append((pending, unfinished.work))
+            reply = None
+            self._open.add(pending.identity)
+        except Exception as error:
+            if self.state.epoch != epoch:
+                raise Poisoned(pending) from error
+            self._out.faults.append(error)
+            reply = _FAULT
+        if reply is None:
+            return None
+
+        refused, body = type(reply) is Refusal, Json(_encode(reply))
+        # A read's outcome is its epoch, which its turn remembers; a dry run changes nothing.
+        if session is not None and once and (refused or not (type(call) is Read or getattr(call, "dry_run", False))):
+            self._remember(session, pending.seq, refused, body)
+        return self._answer(pending, refused, body)
+
+    def _decide(self, pending: Pending, session: Session | None, expired: bool) -> Shape | None:
+        """None if the answer comes later."""
+        d, call, sender = self._d, pending.call, pending.sender
+        issued = sender.role == "agent"
+        grants = grants_of(self.state, sender.agent, issued)
+        if grants is None:
+            return Refusal("Forbidden", f"The credential of {sender.agent!r} is revoked, or was never granted here.")
+        if self._read_only and isinstance(call, Command):
+            return Refusal("Unavailable", "This board is open only to be looked at. Start `epochboard serve`.")
+        if session is None and type(call) is not Hello and (pending.session or isinstance(call, Command)):
+            return Refusal("SessionExpired", "The board does not know this session, so the call did not run.")
+        d.caller = Caller(sender.agent, grants, issued, pending.client, pending.session, pending.seq)
+        rule = RULES[type(call)]
+        if rule.role != "agent" and not (grants.operator or (rule.role == "approver" and grants.approver)):
+            raise forbidden(d, f"use {type(call).__name__}, which is for {rule.role}s", f"--{rule.role}")
+        if self.poisoned and pending.identity in self.poisoned:
+            return _FAULT
+        if rule.decide is None:
+            self._out.errands.append(Errand((sender, pending.client), pending.seq, call, Viewer(sender.agent, grants)))
+            self._out.reveals = True
+            return None
+        if reason := getattr(call, "reason", ""):
+            limits.check_text(reason, "reason")
+        reply = rule.decide(d, call)
+        if not isinstance(reply, NotYet):
+            return reply
+        if expired or not self._parking.park(pending, reply):
+            return reply.reply
+        self._open.add(pending.identity)
+        return None
+
+    def _remember(self, session: Session, seq: int, refused: bool, body: Json) -> None:
+        watermark = self._d.presence.watermarks.get(session.id, 0)
+        if len(session.outcomes) >= MAX_OUTCOMES:
+            watermark = max(watermark, min(sorted(session.outcomes)[MAX_OUTCOMES // 2], seq - 1))
+        if session.id in self.state.sessions and not self._read_only:
+            receipt = Receipt(session.id, seq, watermark, refused, body)
+            self._out.batch.receipts.append(receipt)
+            remember(self.state, receipt)
+
+    def _answer(self, pending: Pending, refused: bool, body: Json) -> None:
+        out = self._out
+        out.answers.setdefault((pending.sender, pending.client), []).append(
+            Answer(pending.seq, "refused" if refused else "ok", body)
+        )
+        if type(pending.call) is not Heartbeat or (refused and pending.session):
+            out.reveals = True
+
+
+_FAULT = Refusal(
+    "InvalidInput", "This call ran into a bug in the server, and changed nothing. The server's log has more."
+)

@@ -1,0 +1,208 @@
+"""Effects enter the log with their turn's commit, before anything runs. Here each gets its identity.
+
+The same key with the same arguments is the same effect. The same key with others is refused.
+"""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from epochboard.schemas import commands, limits
+from epochboard.schemas.base import NULL, Json
+from epochboard.schemas.events import Committed
+from epochboard.schemas.fingerprints import digest
+from epochboard.schemas.footprints import Mark
+from epochboard.schemas.records import Effect, Task, Tool
+from epochboard.schemas.refusals import Refusal, RefusalError, invalid
+from epochboard.server.core import authority, budgets, effects, tools
+from epochboard.server.core.decision import Decision
+
+MAX_EFFECTS = 1000
+
+
+@dataclass
+class Plan:
+    commit: Committed
+    ids: list[str] = field(default_factory=list)
+    new: list[Effect] = field(default_factory=list)
+    adopted: list[Effect] = field(default_factory=list)
+
+
+def tools_used(d: Decision, c: commands.Commit, task: Task | None) -> dict[str, str]:
+    used = dict(c.planned)
+    for staging in c.effects:
+        if staging.fingerprint and used.get(staging.tool, "") not in ("", staging.fingerprint):
+            raise invalid(f"One turn cannot use two definitions of the tool {staging.tool[:200]!r}.")
+        used[staging.tool] = staging.fingerprint or used.get(staging.tool, "")
+    for tool in used:
+        authority.need_call(d, task, tool)
+    return used
+
+
+def plan(d: Decision, c: commands.Commit, task: Task | None, commit: Committed) -> Plan:
+    """Checks everything and emits nothing."""
+    if len(c.effects) > MAX_EFFECTS:
+        raise invalid(f"A turn stages at most {MAX_EFFECTS} effects; this one has {len(c.effects)}.")
+    result = Plan(commit)
+    for id in c.handed:
+        _depend(d, result, _handed(d, id, task))
+    arguments: list[Json] = []
+    ours: dict[str, Effect] = {}
+    last: dict[bool, str] = {}
+    """The latest effect in the turn's order that is deferred, and the latest that is not."""
+    for index, staging in enumerate(c.effects):
+        args = _checked(d, staging)
+        after = (
+            () if staging.parallel else tuple(id for deferred, id in last.items() if staging.deferred or not deferred)
+        )
+        effect = _effect(d, c, task, staging, index, args, after, commit.reads)
+        identity = f"key {effect.key}" if effect.key else effect.position
+        first = ours.get(identity) or _holder(d, effect)
+        if first is None:
+            result.new.append(effect)
+        else:
+            effect = _shared(d, result, effect, first, own=identity in ours)
+        arguments.append(args if first is None else NULL)
+        result.ids.append(effect.id)
+        if identity:
+            ours[identity] = effect
+        if not staging.parallel:
+            last[effect.deferred and not effect.released] = effect.id
+    if task is not None:
+        budgets.admit(d, task.budgets, budgets.total(effect.cost for effect in result.new))
+    result.commit = replace(result.commit, arguments=tuple(arguments))
+    return result
+
+
+def carry_out(d: Decision, plan: Plan) -> tuple[str, ...]:
+    taint, rests_on = plan.commit.taint, plan.commit.rests_on
+    for effect in plan.new:
+        released = 0 if effect.deferred else d.next_epoch
+        d.save(replace(effect, taint=taint, rests_on=rests_on, released=released), "staged")
+        budgets.move(d, effect.budgets, (None, {}), ("held", effect.cost))
+    for effect in plan.adopted:
+        d.save(replace(effect, rests_on=rests_on), "adopted")
+    return tuple(plan.ids)
+
+
+def _checked(d: Decision, staging: commands.Staging) -> Json:
+    if staging.key:
+        limits.check_key(staging.key, "business key")
+    if len(staging.position) > 4 * limits.MAX_KEY_BYTES:
+        raise invalid(f"An effect's position is at most {4 * limits.MAX_KEY_BYTES} characters.")
+    for resource in staging.resources:
+        limits.check_key(resource, "resource")
+    limits.check_amounts(staging.cost)
+    limits.check_seconds(staging.watch_basis, "watch_basis", zero=True)
+    args = limits.canonical(staging.args, "call's arguments")
+    tools.check_arguments(d.state.tools.get(staging.tool), staging.tool, args)
+    return args
+
+
+def _effect(
+    d: Decision,
+    c: commands.Commit,
+    task: Task | None,
+    staging: commands.Staging,
+    index: int,
+    args: Json,
+    after: tuple[str, ...],
+    reads: tuple[Mark, ...],
+) -> Effect:
+    id = f"effect-{d.next_epoch}-{index}"
+    tool: Tool | None = d.state.tools.get(staging.tool)
+    positioned = task is not None and staging.position and not staging.key
+    return Effect(
+        id,
+        "waiting",
+        staging.tool,
+        tool.fingerprint if tool else "",
+        staging.key,
+        d.caller.agent,
+        d.next_epoch,
+        index,
+        digest(args),
+        hashlib.sha256(f"{d.state.nonce} {id}".encode()).hexdigest()[:32],
+        d.now,
+        position=f"{task.id}\n{task.attempt}\n{staging.position}" if task and positioned else "",
+        issued=d.caller.issued,
+        session=d.caller.session,
+        task=task.id if task else "",
+        after=after,
+        resources=tuple(dict.fromkeys(staging.resources)),
+        cost=staging.cost,
+        budgets=task.budgets if task and staging.cost else (),
+        basis=_basis(d, c, task, staging, reads),
+        watch_basis=staging.watch_basis,
+        deferred=staging.deferred,
+    )
+
+
+def _basis(
+    d: Decision, c: commands.Commit, task: Task | None, staging: commands.Staging, reads: tuple[Mark, ...]
+) -> tuple[Mark, ...]:
+    at = d.next_epoch
+    if c.call and task is not None and task.basis:
+        reads, at = d.history.commit(task.basis).reads, task.basis
+    if staging.basis is None:
+        return tuple(dict.fromkeys(replace(mark, at=at) for mark in reads))
+    basis = []
+    for name in dict.fromkeys(staging.basis):
+        authority.need_read(d, task, name)
+        if any(mark.space == "outside" and mark.name == name for mark in reads):
+            basis.append(Mark(name, at, "outside"))
+        else:
+            basis.append(Mark(name, at if any(mark.covers(name) for mark in reads) else d.next_epoch))
+    return tuple(basis)
+
+
+def _holder(d: Decision, effect: Effect) -> Effect | None:
+    """The effect that has this identity now. One that did not happen, or no longer holds, has freed it."""
+    if effect.key:
+        link = d.history.last_linked("key", effect.key)
+    else:
+        link = d.history.last_linked("position", effect.position) if effect.position else None
+    first = d.get(Effect, link[1]) if link else None
+    return first if first is not None and (first.unsettled or first.state == "done") else None
+
+
+def _shared(d: Decision, plan: Plan, wanted: Effect, first: Effect, own: bool) -> Effect:
+    if effects.key_blocked(d, first):
+        message = f"{first.id} has the same key, and its commit was retracted. Wait until it is undone or let stand."
+        raise RefusalError(Refusal("Busy", message, effect=first.id, settling=True))
+    if (first.tool, first.digest) != (wanted.tool, wanted.digest):
+        name = f"The key {wanted.key!r}" if wanted.key else "This call's place in the task"
+        message = (
+            f"{name} belongs to {first.id}, which is {first.state} and has other arguments. "
+            "Repeat them to get its result, or give a new action a key of its own."
+        )
+        raise RefusalError(Refusal("KeyReused", message, effect=first.id))
+    if first.stands and not own:
+        first = replace(first, owner=d.next_epoch, task=wanted.task, agent=wanted.agent, position=wanted.position)
+        first = replace(first, stands=False, retracted=0, dependants=())
+        plan.adopted.append(first)
+        plan.commit = replace(plan.commit, taint=plan.commit.taint or effects.result_taint(d, first))
+    elif not own:
+        _depend(d, plan, first)
+    return first
+
+
+def _handed(d: Decision, id: str, task: Task | None) -> Effect:
+    effect = effects.named(d, id)
+    if effect.agent != d.caller.agent:
+        authority.need_call(d, task, effect.tool)
+    if effect.retracted:
+        message = f"The turn was handed the result of {effect.id}, whose commit has been retracted."
+        raise RefusalError(Refusal("CausalCascade", message, effect=effect.id))
+    return effect
+
+
+def _depend(d: Decision, plan: Plan, effect: Effect) -> None:
+    commit = plan.commit
+    plan.commit = replace(
+        commit,
+        parents=tuple(dict.fromkeys((*commit.parents, effect.owner or effect.commit))),
+        taint=commit.taint or effects.result_taint(d, effect),
+        rests_on=d.state.unfinished(commit.rests_on + effect.rests_on),
+    )

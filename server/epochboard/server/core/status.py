@@ -1,0 +1,77 @@
+"""What a board is doing, and what needs a person."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from epochboard.schemas import queries
+from epochboard.schemas.queries import Attention
+from epochboard.schemas.records import Approval, Effect, Obligation
+from epochboard.server.core import obligations, workers
+from epochboard.server.core.decision import Decision
+
+
+def status(d: Decision, q: queries.GetStatus) -> queries.Status:
+    state = d.state
+    return queries.Status(
+        epoch=state.epoch,
+        term=state.term,
+        leader=state.leader,
+        time=d.now,
+        projected=d.history.projected,
+        settings=state.settings,
+        keys=len(state.cells) - len(state.graves),
+        sessions=len(state.sessions),
+        turns=len(state.turns),
+        queued=len(state.index.queue),
+        tools=sorted(state.tools),
+        workers=len(state.workers),
+        tasks=Counter(task.state for task in state.tasks.values()),
+        effects=Counter(effect.state for effect in state.effects.values()),
+        obligations=Counter(obligation.state for obligation in state.obligations.values()),
+        attention=sorted(_attention(d), key=lambda each: (each.since, each.id)),
+    )
+
+
+def _attention(d: Decision) -> Iterator[Attention]:
+    state = d.state
+    for each in state.obligations.values():
+        if each.state == "escalated":
+            reason = (
+                f"{each.effect} ({each.tool}): {each.reason}" if each.effect else f"task {each.task}: {each.reason}"
+            )
+            yield Attention(each.id, each.kind, each.created, reason, _answers(d, each), each.effect, each.task)
+        elif each.state == "waiting" and not workers.serving(state, each.tool):
+            reason = f"its {each.kind} of {each.effect} has no worker that serves {each.tool!r}"
+            yield Attention(each.id, "worker", each.created, reason, [["worker", "MODULE"]], each.effect, each.task)
+    for effect in state.effects.values():
+        if effect.waiting_for.startswith("a worker") and not workers.serving(state, effect.tool, effect.fingerprint):
+            commands = [["worker", "MODULE"], ["undo", effect.id]]
+            reason = f"no worker serves {effect.tool!r} as it is registered"
+            yield Attention(effect.id, "worker", effect.created, reason, commands, effect.id, effect.task)
+    for asked in state.table(Approval).values():
+        if asked.state == "pending":
+            reason = f"{asked.agent} asks to call {asked.tool!r}" + (
+                f", after reading {asked.taint}" if asked.taint else ""
+            )
+            commands = [["approve", asked.id], ["deny", asked.id]]
+            yield Attention(asked.id, "approval", asked.created, reason, commands, asked.effect, asked.task)
+    for task in state.tasks.values():
+        if task.state == "invalidated":
+            reason = f"it lost a commit ({task.reason}); run it again to resume, or cancel it"
+            commands = [["cancel", task.id, "--rollback"], ["cancel", task.id, "--keep"]]
+            yield Attention(task.id, "task", task.ended, reason, commands, task=task.id)
+
+
+def _answers(d: Decision, obligation: Obligation) -> list[list[str]]:
+    acts = ["undo", "waive"]
+    if obligation.effect:
+        effect = d.get(Effect, obligation.effect)
+        if obligation.kind == "reconcile":
+            definition = obligations.definition_of(d, effect)
+            retry = [["retry", obligation.id]] if definition.idempotent or definition.reconcile else []
+            return [["resolve", effect.id, "--happened"], ["resolve", effect.id, "--not-happened"], *retry]
+        if not (effect.state == "waiting" or (effect.has_undo and effect.state in ("done", "undoing"))):
+            acts.remove("undo")
+        if obligation.concern == "overdue" or (obligation.kind != "review" and obligation.attempts):
+            acts.insert(0, "retry")
+    return [[act, obligation.id] for act in acts]

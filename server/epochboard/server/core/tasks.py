@@ -1,0 +1,186 @@
+"""Tasks. An id is a claim: one holder at a time, by a lease and a rising fence.
+
+A resumed task keeps the terms that it began with (budget, deadline, bounds), and can only narrow its grants.
+"""
+
+from msgspec.structs import replace
+
+from epochboard.schemas import commands, limits, queries
+from epochboard.schemas.archive import step_name
+from epochboard.schemas.base import Ready
+from epochboard.schemas.records import Budget, Effect, Obligation, Task
+from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
+from epochboard.server.core import authority, effects, endings, lineage
+from epochboard.server.core.agenda import NotYet, Topic
+from epochboard.server.core.claims import cancelled, forgotten, held_task, named_task
+from epochboard.server.core.decision import Decision, topic
+
+
+def open_task(d: Decision, c: commands.OpenTask) -> commands.Opened | Refusal:
+    _check(c)
+    parent = held_task(d, c.parent) if c.parent else None
+    task = d.find(Task, c.id)
+    if task is None:
+        return commands.Opened(_begin(d, c, parent, None), resumed=False)
+    authority.need_owner(d, task)
+    if parent is not None and task.ancestors[-1:] != (parent.id,):
+        raise invalid(f"Task {c.id!r} exists and is not a child of {parent.id!r}. Ids are board-wide: use another.")
+    if task.state == "cancelled":
+        raise cancelled(task)
+    if task.state == "running":
+        message = f"Task {c.id!r} is held by another. Pass wait= to wait for it to end or lose its lease."
+        raise RefusalError(Refusal("Busy", message, retry_after=min(task.lease, 1.0)))
+    if parent is None and task.ancestors and d.get(Task, task.ancestors[-1]).state in ("failed", "cancelled"):
+        raise invalid(f"Task {c.id!r} is a child of {task.ancestors[-1]!r}, which has ended. Open it from there.")
+
+    if task.state == "suspended" and task.recover == "rollback":
+        endings.fail(d, task, "it was interrupted, and recovers by rolling back", rollback=True)
+        return Refusal("Busy", f"Task {c.id!r} is being rolled back before its new attempt.", settling=True)
+    # A parent that resumes runs its code again, and so opens again the children that it had completed.
+    replayed = parent is not None and task.parent_fence != parent.fence
+    if task.state == "failed" or (parent is not None and task.fence < parent.began):
+        if unsettled := _unsettled(d, task):
+            message = f"Task {c.id!r} gets a new attempt once {unsettled.id} has settled. See `epochboard obligations`."
+            raise RefusalError(Refusal("Busy", message, retry_after=1.0, settling=True))
+        return commands.Opened(_begin(d, c, parent, task), resumed=False)
+    if task.state == "completed" and not replayed:
+        raise refuse("TaskClosed", f"Task {c.id!r} has completed. New work needs a new id.")
+    if task.forgot:
+        raise forgotten(f"Task {c.id!r} read")
+    return commands.Opened(_resume(d, c, parent, task), resumed=True)
+
+
+def _check(c: commands.OpenTask) -> None:
+    limits.check_key(c.id, "task's id")
+    limits.check_text(c.goal, "goal")
+    limits.check_seconds(c.lease, "A task's lease")
+    limits.check_amounts(c.budget or {})
+    for delegate in c.delegates:
+        limits.check_name(delegate, "a delegate")
+    for bound, least in ((c.max_children, 0), (c.max_depth, 0), (c.max_attempts, 1)):
+        if bound is not None and not least <= bound <= 10**9:
+            raise invalid(f"A task's bounds on children and depth are 0 or more, on attempts 1 or more; got {bound}.")
+
+
+def _tightest(*bounds: int | None) -> int:
+    return min(bound for bound in bounds if bound is not None)
+
+
+def _exceeded(what: str) -> RefusalError:
+    return refuse("BudgetExceeded", f"{what}, which is the limit.")
+
+
+def _begin(d: Decision, c: commands.OpenTask, parent: Task | None, earlier: Task | None) -> Task:
+    """A first or a new attempt."""
+    settings = d.state.settings
+    above = parent or (d.get(Task, earlier.ancestors[-1]) if earlier and earlier.ancestors else None)
+    max_attempts = earlier.max_attempts if earlier and earlier.max_attempts else c.max_attempts
+    if earlier is not None and earlier.attempt >= _tightest(max_attempts, settings.max_attempts):
+        raise _exceeded(f"Task {c.id!r} has had {earlier.attempt} attempts")
+    if parent is not None and earlier is None:
+        if parent.children >= _tightest(parent.max_children, settings.max_children):
+            raise _exceeded(f"Task {parent.id!r} has {parent.children} children")
+        if parent.max_depth == 0 or len(parent.path) > settings.max_depth:
+            raise _exceeded(f"Task {parent.id!r} is {len(parent.ancestors)} levels deep")
+    deadline = min(filter(None, (c.deadline, above.deadline if above else 0.0)), default=0.0)
+    account = _account(d, c.account)
+
+    own = d.find(Budget, f"task:{c.id}")
+    if own is None and c.budget:
+        own = d.save(Budget(f"task:{c.id}", c.budget), "funded")
+    shared = (*(above.budgets if above else ()), *(earlier.budgets if earlier else ()), *account)
+    depths = [c.max_depth, above.max_depth - 1 if above and above.max_depth else None]
+    widths = [c.max_children, above.max_children if above else None]
+    task = Task(
+        c.id,
+        "running",
+        earlier.agent if earlier else d.caller.agent,
+        earlier.attempt + 1 if earlier else 1,
+        d.next_epoch,
+        earlier.created if earlier else d.now,
+        goal=c.goal or (earlier.goal if earlier else ""),
+        ancestors=above.path if above else (),
+        delegates=tuple(dict.fromkeys((*c.delegates, *((above.agent, *above.delegates) if above else ())))),
+        deadline=deadline,
+        priority=above.priority if above else "normal",
+        allow=above.allow if above else (),
+        budgets=tuple(dict.fromkeys((*([own.id] if own else ()), *shared))),
+        max_children=None if widths == [None, None] else _tightest(*widths),
+        max_depth=None if depths == [None, None] else _tightest(*depths),
+        max_attempts=max_attempts,
+        children=earlier.children if earlier else 0,
+        began=d.next_epoch,
+    )
+    task = d.save(_held(d, c, above, task), "retried" if earlier else "opened")
+    if parent is not None and earlier is None:
+        d.save(replace(parent, children=parent.children + 1), "branched", c.id)
+    return task
+
+
+def _account(d: Decision, name: str) -> tuple[str, ...]:
+    if not name:
+        return ()
+    limits.check_name(name, "an account")
+    grants = d.caller.grants
+    if not (grants.operator or name in grants.accounts or "*" in grants.accounts):
+        raise authority.forbidden(d, f"draw on the account {name!r}", "--account NAME")
+    if f"account:{name}" not in d.state.table(Budget):
+        raise invalid(f"There is no account {name!r}. An operator creates one with `epochboard budget`.")
+    return (f"account:{name}",)
+
+
+def _resume(d: Decision, c: commands.OpenTask, parent: Task | None, task: Task) -> Task:
+    resumed = replace(task, state="running", fence=d.next_epoch, ended=0.0, reason="")
+    return d.save(_held(d, c, parent, resumed), "resumed")
+
+
+def _held(d: Decision, c: commands.OpenTask, parent: Task | None, task: Task) -> Task:
+    """What each opening sets anew."""
+    if parent is not None:
+        head = task.head or (0 if d.history.retracted_at(parent.head) else parent.head)
+        rests_on = d.state.unfinished(task.rests_on + parent.rests_on)
+        task = replace(task, head=head, taint=task.taint or parent.taint, rests_on=rests_on, parent_fence=parent.fence)
+    return replace(
+        task,
+        session=d.caller.session,
+        lease=c.lease,
+        priority=c.priority or task.priority,
+        allow=tuple(dict.fromkeys((*task.allow, c.allow))) if c.allow else task.allow,
+        on_invalidate=c.on_invalidate,
+        recover=c.recover,
+    )
+
+
+def _unsettled(d: Decision, root: Task) -> Effect | Obligation | None:
+    """What a new attempt must wait for, one that needs a person first."""
+    found: list[Effect | Obligation] = []
+    for task in lineage.tree(d.history, root, 0):
+        found += filter(None, map(d.state.obligations.get, d.history.ids("obligation", task.id)))
+        for effect in filter(None, map(d.state.effects.get, d.history.ids("effect", task.id))):
+            if obligation := d.state.obligations.get(effect.obligation):
+                found.append(obligation)
+            elif effect.state == "dispatched" or effects.key_blocked(d, effect):
+                found.append(effect)
+    return min(found, key=lambda each: each.state != "escalated", default=None)
+
+
+def await_task(d: Decision, q: queries.AwaitTask) -> Ready | NotYet:
+    task = named_task(d, q.task)
+    topics: list[Topic] = [topic(task)]
+    if task.state == "failed" and (unsettled := _unsettled(d, task)):
+        if isinstance(unsettled, Obligation) and unsettled.state == "escalated":
+            return Ready(False, f"{unsettled.id} needs a person: {unsettled.reason}")
+        topics.append(topic(unsettled))
+    elif task.state != "running":
+        return Ready(True)
+    return NotYet(Ready(False), topics)
+
+
+def surviving_step(d: Decision, task: Task, name: str) -> int:
+    link = d.history.last_linked("step", step_name(task.id, name))
+    return link[0] if link and link[0] > task.began and not d.history.retracted_at(link[0]) else 0
+
+
+def step(d: Decision, q: queries.Step) -> queries.Recorded:
+    epoch = surviving_step(d, held_task(d, q.task), q.name)
+    return queries.Recorded(epoch, d.history.commit(epoch).result) if epoch else queries.Recorded(0)

@@ -1,0 +1,122 @@
+"""The versioned registry. A turn is judged only by the tools that it uses, so changes to others disturb nothing."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import msgspec
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import SchemaError, best_match
+from msgspec.structs import replace
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from epochboard.schemas import commands, limits
+from epochboard.schemas.base import NULL, Done, Json
+from epochboard.schemas.events import WasRead
+from epochboard.schemas.fingerprints import fingerprint
+from epochboard.schemas.records import Definition, Tool
+from epochboard.schemas.refusals import Moved, invalid
+from epochboard.server.core import authority
+from epochboard.server.core.claims import enter
+from epochboard.server.core.decision import Decision
+from epochboard.server.core.staleness import Finding
+from epochboard.server.core.state import Turn
+
+MAX_ATTEMPTS = 1000
+
+
+def register(d: Decision, c: commands.Register) -> Tool:
+    name = c.definition.name
+    limits.check_key(name, "tool's name")
+    authority.need_serve(d, name)
+    definition = _checked(c.definition)
+    known, new = d.state.tools.get(name), fingerprint(definition)
+    if known is not None and known.fingerprint == new:
+        return known
+    replaced = d.find(Tool, name) is not None
+    return d.save(Tool(name, definition, new, d.next_epoch, d.caller.agent, replaced), "registered")
+
+
+def _checked(definition: Definition) -> Definition:
+    if definition.name == "*":
+        raise invalid("A tool cannot be named '*', which grants and policies use for every tool.")
+    limits.check_key(definition.version, "tool's version")
+    limits.check_text(definition.description, "tool's description")
+    limits.check_seconds(definition.timeout, "A tool's timeout")
+    limits.check_seconds(definition.visible_within, "A tool's visible_within", zero=True)
+    if not 1 <= definition.attempts <= MAX_ATTEMPTS:
+        raise invalid(f"A tool's attempts is from 1 to {MAX_ATTEMPTS}; got {definition.attempts}.")
+    parameters = limits.canonical(definition.parameters, "tool's schema")
+    if parameters == NULL:
+        return definition
+    try:
+        Draft202012Validator.check_schema(msgspec.json.decode(parameters))
+    except SchemaError as error:
+        raise invalid(f"The parameters of {definition.name!r} are not a JSON Schema: {error.message[:200]}") from None
+    return replace(definition, parameters=parameters)
+
+
+def unregister(d: Decision, c: commands.Unregister) -> Done:
+    authority.need_serve(d, c.tool)
+    tool = d.state.tools.get(c.tool)
+    if tool is None:
+        raise invalid(f"No tool named {c.tool[:200]!r} is registered.")
+    d.save(replace(tool, removed=True, epoch=d.next_epoch, agent=d.caller.agent), "unregistered")
+    return Done(d.state.epoch)
+
+
+def list_tools(d: Decision, c: commands.ListTools) -> commands.Tools:
+    _, task = enter(d, c)
+    d.emit(WasRead(d.caller.agent, c.turn, d.caller.session, (), d.caller.seq, task.id if task else "", tools=True))
+    return commands.Tools([tool for name, tool in sorted(d.state.tools.items()) if authority.may_call(d, task, name)])
+
+
+def phantoms(d: Decision, turn: Turn | None, used: Mapping[str, str]) -> Finding | None:
+    changes, faults = [], []
+    for name, known in used.items():
+        tool = d.find(Tool, name)
+        if fault := _fault(tool, known, turn):
+            now = Json(msgspec.json.encode(tool.definition)) if tool and tool.live else NULL
+            changes.append(Moved(name, "tool", tool.epoch if tool else 0, tool.agent if tool else "", now=now))
+            faults.append(f"{name!r} {fault}")
+    if not changes:
+        return None
+    message = f"The tool {'; the tool '.join(faults)}. Plan again with the tools as they are now."
+    return Finding("PhantomTool", message, tuple(changes))
+
+
+def _fault(tool: Tool | None, known: str, turn: Turn | None) -> str:
+    if tool is None:
+        return "is not registered (a worker registers its tools when it starts)"
+    if tool.removed:
+        return "has been removed"
+    if known and known != tool.fingerprint:
+        return "has changed"
+    if turn is not None and 0 < turn.tools_at < tool.epoch:
+        return "has changed" if tool.replaced else "was not in the list that the turn planned against"
+    if turn is not None and not (known or turn.tools_at) and tool.replaced and 0 < turn.start < tool.epoch:
+        return "has changed since the turn started"
+    return ""
+
+
+@lru_cache(maxsize=1024)
+def _validator(parameters: bytes) -> Draft202012Validator:
+    # An empty registry, so that a `$ref` in a schema never fetches anything.
+    return Draft202012Validator(msgspec.json.decode(parameters), registry=Registry())
+
+
+def check_arguments(tool: Tool | None, name: str, args: Json) -> None:
+    """The message says where the arguments go wrong but not what they are, since it is logged."""
+    decoded = msgspec.json.decode(args)
+    if not isinstance(decoded, dict):
+        raise invalid(f"The arguments of {name!r} must be a JSON object.")
+    if tool is None or tool.definition.parameters == NULL:
+        return
+    try:
+        error = best_match(_validator(bytes(tool.definition.parameters)).iter_errors(decoded))
+    except (Unresolvable, RecursionError):
+        raise invalid(f"The schema of {name!r} has a reference that leads nowhere. Register it anew.") from None
+    if error is not None:
+        names_only = error.validator in ("required", "additionalProperties")
+        fault = error.message if names_only else f"it must satisfy {error.validator}: {error.validator_value!r}"
+        raise invalid(f"The arguments of {name!r} do not fit its signature at {error.json_path}: {fault[:300]}.")

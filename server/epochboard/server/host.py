@@ -1,0 +1,224 @@
+"""One board on one server: load it, stand by until it is this server's turn, and lead it.
+
+Leading is one loop: decide a batch, store it, answer. If storing fails or the core breaks an invariant,
+the state is ahead of the log, so it is thrown away and loaded again.
+"""
+
+import asyncio
+import secrets
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import structlog
+
+from epochboard.projections.store import ProjectionDamaged, Projections
+from epochboard.schemas.batches import Stored, seal
+from epochboard.schemas.refusals import Refusal
+from epochboard.schemas.subjects import Sender
+from epochboard.schemas.wire import Answer
+from epochboard.server.broker import ManagedBroker
+from epochboard.server.clock import Clock
+from epochboard.server.core import requests
+from epochboard.server.core.sequencer import Address, Output, Poisoned, Sequencer
+from epochboard.server.errands import Errands
+from epochboard.server.log import Deposed, Log
+from epochboard.server.options import Options
+from epochboard.server.problems import StorageFull
+from epochboard.server.racing import first_of
+from epochboard.server.replica import Replica
+from epochboard.server.responses import Responder, answer
+
+logger = structlog.get_logger(__name__)
+
+EARLY_REQUESTS = 64
+FULL_RETRY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all the boards of a server share."""
+
+    name: str
+    options: Options
+    broker: ManagedBroker | None
+    responder: Responder
+    should_lead: Callable[[str], bool]
+
+
+class Host:
+    def __init__(self, log: Log, folder: Path, around: Surroundings) -> None:
+        self.board = log.board
+        self.role: Literal["loading", "standby", "leader", "stopped"] = "loading"
+        self.replica: Replica | None = None
+        self.ready = asyncio.Event()
+        """Set once the board is loaded and, unless others may lead it, being served."""
+        self._log, self._folder, self._around = log, folder, around
+        self._clock = Clock()
+        self._sequencer: Sequencer | None = None
+        self._early: deque[tuple[Sender, str, bytes]] = deque(maxlen=EARLY_REQUESTS)
+        self._wake = asyncio.Event()
+        self._stopping = False
+        self._clean = True
+        self._full = ""
+        self._turned_away: deque[tuple[Address, bytes]] = deque(maxlen=EARLY_REQUESTS)
+        self._poisoned: set[tuple[Sender, str, int]] = set()
+        self._logger = logger.bind(board=self.board)
+
+    @property
+    def _alone(self) -> bool:
+        """The folder's lock keeps every other server off this broker."""
+        return self._around.broker is not None
+
+    def receive(self, sender: Sender, client: str, data: bytes) -> None:
+        if self._full:
+            self._turned_away.append(((sender, client), data))
+        elif self._sequencer is None:
+            self._early.append((sender, client, data))
+        else:
+            self._sequencer.receive(sender, client, data, self._clock.now())
+            self._wake.set()
+
+    def pulse(self, reachable: bool) -> None:
+        if reachable and self._sequencer is not None and not self._full:
+            self._sequencer.pulse(self._clock.now())
+        self._wake.set()
+
+    def nudge(self) -> None:
+        if self.role == "standby":
+            self._wake.set()
+
+    def stop(self) -> None:
+        """`run` returns once the batch in flight is stored and answered."""
+        self._stopping = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        projections = await Projections.open(self._folder / "projections.sqlite")
+        try:
+            while not self._stopping:
+                try:
+                    await self._run_once(projections)
+                except Deposed:
+                    self._logger.info("deposed")
+                except (ProjectionDamaged, Poisoned) as error:
+                    await self._recover(error, projections)
+        finally:
+            self.role = "stopped"
+            await projections.close()
+
+    async def _recover(self, error: ProjectionDamaged | Poisoned, projections: Projections) -> None:
+        if isinstance(error, Poisoned) and not isinstance(error.__cause__, ProjectionDamaged):
+            self._logger.error("invariant_broken", exc_info=error)
+            self._poisoned.add(error.identity)
+        else:
+            self._logger.warning("projections_damaged", action="rebuilding them from the log")
+            await projections.reset()
+
+    async def _run_once(self, projections: Projections) -> None:
+        self.role, self._clean = "loading", True
+        replica = self.replica = await Replica.open(self._log, self._folder, projections)
+        try:
+            await first_of(self._serve(replica), replica.projector.run())
+            await replica.projector.flush()
+        finally:
+            await replica.close(clean=self._clean and self._stopping)
+
+    async def _serve(self, replica: Replica) -> None:
+        try:
+            if not (self._alone or self._around.options.read_only):
+                self.role = "standby"
+                self.ready.set()
+                await first_of(self._await_turn(), replica.follow(None))
+                if self._stopping:
+                    return
+                await replica.follow(await self._log.last_sequence())
+            await self._lead(replica)
+        finally:
+            self._sequencer, self._full = None, ""
+            self.role = "stopped" if self._stopping else "loading"
+
+    async def _await_turn(self) -> None:
+        while not (self._stopping or self._around.should_lead(self.board)):
+            self._wake.clear()
+            await self._wake.wait()
+
+    async def _lead(self, replica: Replica) -> None:
+        around, state = self._around, replica.state
+        self._clock.not_before(state.time)
+        sequencer = Sequencer(state, replica.history, self._clock.now(), read_only=around.options.read_only)
+        sequencer.poisoned = self._poisoned
+        if not around.options.read_only:
+            sequencer.lead(around.name, secrets.token_hex(16), around.options.settings_for(self.board))
+        errands = Errands(
+            self._log, state, replica.projector, self._folder, around.broker, around.responder, self._respond
+        )
+        self.role, self._sequencer = "leader", sequencer
+        while self._early:
+            self.receive(*self._early.popleft())
+        try:
+            await self._step(replica, sequencer, errands)
+            self._logger.info("leading", term=state.term, epoch=state.epoch, isolation=state.settings.isolation)
+            self.ready.set()
+            while not self._stopping:
+                if sequencer.busy:
+                    await asyncio.sleep(0)
+                else:
+                    await self._wake.wait()
+                self._wake.clear()
+                await self._step(replica, sequencer, errands)
+        finally:
+            await errands.close()
+
+    async def _step(self, replica: Replica, sequencer: Sequencer, errands: Errands) -> None:
+        if errands.damage is not None:
+            raise errands.damage
+        self._clean = False
+        out = sequencer.step(self._clock.now(), replica.position)
+        for fault in out.faults:
+            if isinstance(fault, ProjectionDamaged):
+                raise fault
+            self._logger.error("call_failed", exc_info=fault)
+        if not out.empty or (out.reveals and not (self._alone or self._around.options.read_only)):
+            await self._store(replica, out)
+        self._clean = True
+        for address, answers in out.answers.items():
+            await self._respond(address, answers)
+        for errand in out.errands:
+            await errands.start(errand, replica.position.epoch)
+
+    async def _store(self, replica: Replica, out: Output) -> None:
+        messages, position = seal(out.batch, replica.sequence)
+        for after, message in enumerate(messages, replica.sequence):
+            while not await self._append(message, after):
+                await self._refuse_while_full()
+        replica.stored(Stored(out.batch, position))
+
+    async def _append(self, message: bytes, after: int) -> bool:
+        try:
+            await self._log.append(message, after)
+        except StorageFull as full:
+            if not self._full:
+                self._logger.error("storage_full", cause=str(full))
+            self._full = str(full)
+            self.ready.set()
+            return False
+        if self._full:
+            self._full = ""
+            self._logger.info("storage_recovered")
+        return True
+
+    async def _refuse_while_full(self) -> None:
+        """The batch in flight is kept and tried again. Meanwhile no new copy of a call runs, and each is told so."""
+        refusal = Refusal("Unavailable", f"{self._full} The board takes up work again as soon as there is room.")
+        while self._turned_away:
+            address, data = self._turned_away.popleft()
+            await self._respond(address, [answer(seq, refusal) for seq, *_ in requests.read(data).calls])
+        await asyncio.sleep(FULL_RETRY_SECONDS)
+
+    async def _respond(self, address: Address, answers: list[Answer]) -> None:
+        term = self.replica.position.term if self.replica else 0
+        await self._around.responder.respond(address, term, self._clock.now(), answers)

@@ -1,0 +1,91 @@
+"""Feeds stored batches to the projections, in large transactions unless someone is waiting for them."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from epochboard.projections.store import Projections
+from epochboard.schemas.batches import Stored
+
+logger = structlog.get_logger(__name__)
+
+LINGER_SECONDS = 0.25
+TRANSACTION_EVENTS = 5000
+RETRY_SECONDS = 1.0
+
+
+class Projector:
+    def __init__(self, projections: Projections, advanced: Callable[[int], None]) -> None:
+        self.projections = projections
+        self.lock = asyncio.Lock()
+        """Held while the projections move, so that a rebuild can make them stand still."""
+        self._advanced = advanced
+        self._queue: list[Stored] = []
+        self._events = 0
+        self._waiters = 0
+        self._arrived = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._moved = asyncio.Event()
+
+    @property
+    def epoch(self) -> int:
+        return self.projections.position.epoch
+
+    @property
+    def backlog(self) -> int:
+        return self._events
+
+    def add(self, stored: Stored) -> None:
+        self._queue.append(stored)
+        self._events += len(stored.batch.events)
+        self._arrived.set()
+        if self._waiters or self._events >= TRANSACTION_EVENTS:
+            self._hurry.set()
+
+    async def reach(self, epoch: int) -> None:
+        self._waiters += 1
+        try:
+            while self.epoch < epoch:
+                self._hurry.set()
+                await self._moved.wait()
+        finally:
+            self._waiters -= 1
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    await self._hurry.wait()
+            self._arrived.clear()
+            self._hurry.clear()
+            try:
+                await self.flush()
+            except (OSError, sqlite3.OperationalError) as error:
+                # Nothing is dropped: the batches stay queued, and admission slows if they pile up.
+                logger.warning("projections_not_written", cause=str(error))
+                await asyncio.sleep(RETRY_SECONDS)
+                self._arrived.set()
+
+    async def flush(self) -> None:
+        while self._queue:
+            async with self.lock:
+                # A cancelled transaction may still have committed.
+                self._drop_through(self.projections.position.sequence)
+                count = events = 0
+                while count < len(self._queue) and events < 2 * TRANSACTION_EVENTS:
+                    events += len(self._queue[count].batch.events) + 1
+                    count += 1
+                if count:
+                    await self.projections.apply(self._queue[:count])
+                self._drop_through(self.projections.position.sequence)
+            self._advanced(self.epoch)
+            moved, self._moved = self._moved, asyncio.Event()
+            moved.set()
+
+    def _drop_through(self, sequence: int) -> None:
+        self._queue = [stored for stored in self._queue if stored.position.sequence > sequence]
+        self._events = sum(len(stored.batch.events) for stored in self._queue)

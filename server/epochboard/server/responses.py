@@ -1,0 +1,71 @@
+"""Sending answers. One that is too large for a message waits here, and its client fetches it in pieces."""
+
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from epochboard.schemas.base import Json, Shape
+from epochboard.schemas.limits import MAX_MESSAGE_BYTES
+from epochboard.schemas.refusals import Refusal, refuse
+from epochboard.schemas.wire import Answer, Fetch, Large, Response
+from epochboard.server.core.sequencer import Address
+
+PIECE_BYTES = 512 * 1024
+KEPT_SECONDS = 60.0
+KEPT_BYTES = 256 * 1024 * 1024
+_ANSWER_OVERHEAD = 48
+_encode = msgspec.json.Encoder().encode
+
+
+def answer(seq: int, reply: Shape | bytes) -> Answer:
+    return Answer(seq, "refused" if isinstance(reply, Refusal) else "ok", Json(_encode(reply)))
+
+
+@dataclass(slots=True)
+class _Kept:
+    address: Address
+    body: Json
+    used: float
+
+
+class Responder:
+    def __init__(self, send: Callable[[str, bytes], Awaitable[object]]) -> None:
+        self._send = send
+        self._kept: dict[str, _Kept] = {}
+
+    async def respond(self, address: Address, term: int, now: float, answers: list[Answer]) -> None:
+        inbox = address[0].inboxes + address[1]
+        group: list[Answer] = []
+        size = 0
+        for each in answers:
+            if len(each.body) > MAX_MESSAGE_BYTES:
+                each = self._keep(address, each)
+            if group and size + len(each.body) > MAX_MESSAGE_BYTES:
+                await self._send(inbox, _encode(Response(term, now, group)))
+                group, size = [], 0
+            group.append(each)
+            size += len(each.body) + _ANSWER_OVERHEAD
+        await self._send(inbox, _encode(Response(term, now, group)))
+
+    def _keep(self, address: Address, large: Answer) -> Answer:
+        self.expire(room=len(large.body))
+        handle = secrets.token_hex(12)
+        self._kept[handle] = _Kept(address, large.body, time.monotonic())
+        pieces = -(-len(large.body) // PIECE_BYTES)
+        return Answer(large.seq, "large", Json(_encode(Large(handle, pieces, large.status == "refused"))))
+
+    def expire(self, room: int = 0) -> None:
+        size = room + sum(len(kept.body) for kept in self._kept.values())
+        for handle, kept in list(self._kept.items()):
+            if size > KEPT_BYTES or time.monotonic() - kept.used > KEPT_SECONDS:
+                size -= len(self._kept.pop(handle).body)
+
+    def piece(self, address: Address, fetch: Fetch) -> bytes:
+        kept, start = self._kept.get(fetch.handle), fetch.number * PIECE_BYTES
+        if kept is None or kept.address != address or not 0 <= start < len(kept.body):
+            raise refuse("Unavailable", "That answer is no longer kept. Send its call again.")
+        kept.used = time.monotonic()
+        return bytes(memoryview(kept.body)[start : start + PIECE_BYTES])

@@ -1,0 +1,102 @@
+"""Starting and stopping a server: the folder's lock, the broker, the connections, and then the boards."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import structlog
+
+from epochboard.schemas.acts import SettingsPatch
+from epochboard.schemas.records import Isolation, Settings
+from epochboard.schemas.refusals import RefusalError
+from epochboard.server.boards import Boards
+from epochboard.server.broker import ManagedBroker, find_binary
+from epochboard.server.connections import CommandChannel, open_connection
+from epochboard.server.core.settings import patched
+from epochboard.server.folder import DataFolder
+from epochboard.server.options import Options
+from epochboard.server.problems import ServerProblem
+
+logger = structlog.get_logger(__name__)
+
+
+@dataclass(frozen=True)
+class Server:
+    """A running server. `url` is its target, with the operator's credential."""
+
+    url: str = field(repr=False)
+    _boards: Boards = field(repr=False)
+    _broker: ManagedBroker | None = field(repr=False)
+
+    async def serve_forever(self) -> None:
+        """Ends only by cancellation, or by raising what stopped the server."""
+        await asyncio.shield(self._boards.failure)
+
+
+def embedded(folder: Path | str, *, isolation: Isolation | None = None) -> AbstractAsyncContextManager[Server]:
+    """Runs a server, with a broker of its own, for the length of a script or a test."""
+    if not structlog.is_configured():
+        structlog.configure(
+            wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+            logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+            processors=[structlog.processors.add_log_level, *_PLAIN],
+        )
+    return running(folder, Options(settings=SettingsPatch(isolation=isolation)))
+
+
+# Tracebacks without their frames' variables, which may hold users' values.
+_PLAIN: list[structlog.typing.Processor] = [structlog.processors.format_exc_info, structlog.processors.LogfmtRenderer()]
+
+
+@asynccontextmanager
+async def running(path: Path | str, options: Options) -> AsyncIterator[Server]:
+    _check(options)
+    folder = DataFolder(path)
+    # The projections' thread needs the interpreter between statements, and at the default a busy loop starves it.
+    sys.setswitchinterval(min(sys.getswitchinterval(), 0.001))
+    async with AsyncExitStack() as stack:
+        await asyncio.to_thread(stack.enter_context, folder.lock())
+        broker = None
+        if options.nats is None:
+            broker = await stack.enter_async_context(await _own_broker(folder, options))
+            urls = broker.writer_url, broker.responder_url, broker.operator_url
+        else:
+            urls = options.nats, options.responder or options.nats, options.operator or options.nats
+        writer = await open_connection(urls[0], name="epochboard-log")
+        stack.push_async_callback(writer.close)
+
+        channel = CommandChannel(urls[1], lambda *request: boards.receive(*request))
+        boards: Boards = Boards(folder, options, broker, writer, channel.send, lambda: channel.is_connected)
+        await stack.enter_async_context(channel)
+        stack.push_async_callback(boards.stop)
+        await boards.start()
+        if not options.read_only:
+            folder.publish_url(urls[2])
+        yield Server(urls[2], boards, broker)
+    if boards.failure.done():
+        boards.failure.result()
+
+
+async def _own_broker(folder: DataFolder, options: Options) -> ManagedBroker:
+    binary = await asyncio.to_thread(find_binary, options.nats_server, say=lambda text: print(text, file=sys.stderr))
+    if options.read_only:
+        return ManagedBroker(folder, binary, private=True)
+    return ManagedBroker(
+        folder, binary, host=options.host, port=options.port, tls=options.tls, advertise=options.advertise
+    )
+
+
+def _check(options: Options) -> None:
+    if options.nats is None and options.replicas != 1:
+        raise ServerProblem("Replicas need a NATS cluster. Name one with --nats URL.")
+    for patch in (options.settings, *options.boards.values()):
+        if patch.isolation not in (None, "L0", "L1", "L2", "L3", "L4"):
+            raise ServerProblem(f"The isolation level is one of L0 to L4; got {patch.isolation!r}.")
+        try:
+            patched(Settings(), patch)
+        except RefusalError as error:
+            raise ServerProblem(str(error)) from None
