@@ -72,20 +72,19 @@ class Projector:
 
     async def flush(self) -> None:
         while self._queue:
-            async with self.lock:
-                # A cancelled transaction may still have committed.
-                self._drop_through(self.projections.position.sequence)
-                count = events = 0
-                while count < len(self._queue) and events < 2 * TRANSACTION_EVENTS:
-                    events += len(self._queue[count].batch.events) + 1
-                    count += 1
-                if count:
-                    await self.projections.apply(self._queue[:count])
-                self._drop_through(self.projections.position.sequence)
-            self._advanced(self.epoch)
-            moved, self._moved = self._moved, asyncio.Event()
-            moved.set()
+            # A transaction commits even if its caller is cancelled, so the queue must learn of it regardless.
+            await asyncio.shield(self._transact())
 
-    def _drop_through(self, sequence: int) -> None:
-        self._queue = [stored for stored in self._queue if stored.position.sequence > sequence]
-        self._events = sum(len(stored.batch.events) for stored in self._queue)
+    async def _transact(self) -> None:
+        async with self.lock:
+            count = events = 0
+            while count < len(self._queue) and events < 2 * TRANSACTION_EVENTS:
+                events += len(self._queue[count].batch.events) + 1
+                count += 1
+            if count:
+                await self.projections.apply(self._queue[:count])
+            del self._queue[:count]
+            self._events -= events - count
+        self._advanced(self.epoch)
+        moved, self._moved = self._moved, asyncio.Event()
+        moved.set()
