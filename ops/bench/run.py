@@ -1,0 +1,43 @@
+"""Runs the benchmarks, and prints their tables. Run nothing else on the machine meanwhile."""
+
+import argparse
+import os
+import platform
+import resource
+
+import uvloop
+
+from bench import contention, effects, priority, stores, turns
+
+PARTS = ("turns", "contention", "effects", "priority")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--stores", nargs="+", choices=list(stores.STORES), default=list(stores.STORES))
+    parser.add_argument("--agents", nargs="+", choices=list(turns.SHAPES), default=list(turns.SHAPES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=3.0, help="of each round")
+    options = parser.parse_args()
+
+    # A thousand agents are a thousand connections to Redis.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 8192 if hard < 0 else min(hard, 8192)), hard))
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}; ", end="")
+    print(f"medians of {options.rounds} interleaved rounds of {options.seconds:g} s.")
+    if "turns" in options.only:
+        turns.run(options.stores, options.agents, options.rounds, options.seconds)
+    if "contention" in options.only:
+        uvloop.run(contention.run(options.rounds))
+    if "effects" in options.only:
+        try:
+            effects.run(options.rounds, options.seconds)
+        except stores.Missing as missing:
+            print(f"Effects are left out: {missing}.")
+    if "priority" in options.only:
+        uvloop.run(priority.run(options.rounds, options.seconds))
+
+
+if __name__ == "__main__":
+    main()
