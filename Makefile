@@ -9,7 +9,7 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt $(VENV)/.created
 
-.PHONY: setup demo test bench nats
+.PHONY: setup demo test bench soak nats
 .NOTPARALLEL:
 
 setup: $(VENV)/.installed-dev
@@ -26,6 +26,9 @@ test: setup nats
 
 bench: $(VENV)/.installed-bench nats
 	$(BIN)/python ops/bench/run.py
+
+soak: nats
+	$(BIN)/python ops/bench/soak.py
 
 nats: $(VENV)/.installed
 	@$(BIN)/python -c 'from epochboard.server.broker import installed_binary as b; raise SystemExit(not b())' \
