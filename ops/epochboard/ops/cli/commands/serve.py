@@ -1,0 +1,122 @@
+"""`serve`. Every setting is checked before the folder is touched, and nothing printed holds a password."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from epochboard.client.target import parse
+from epochboard.ops.cli import config
+from epochboard.ops.cli.config import Config, ServerSettings
+from epochboard.ops.cli.failures import Failure, WrongUse
+from epochboard.ops.cli.options import Data, data_folder
+from epochboard.ops.cli.output import facts, say, shell_word
+from epochboard.ops.cli.registry import command
+from epochboard.ops.cli.signals import until_signalled
+from epochboard.schemas.records import Isolation
+
+if TYPE_CHECKING:
+    from epochboard.server.options import Options
+
+_OWN_BROKER = ("host", "port", "advertise", "tls_cert", "tls_key", "tls_ca", "nats_server")
+
+
+@command("run")
+def serve(
+    flags: ServerSettings,
+    data: Data = None,
+    isolation: Annotated[
+        Isolation | None, Option(help="For every board. Left out: each keeps its own, and a new one has L4.")
+    ] = None,
+    config_file: Annotated[
+        Path | None,
+        Option("--config", metavar="FILE", help=f"Left out: {config.FILE_NAME} in the data folder, if it is there."),
+    ] = None,
+) -> None:
+    """Run the server, until Ctrl-C or SIGTERM."""
+    import uvloop
+
+    from epochboard.ops.cli.logs import configure_logs
+
+    folder = data_folder(data)
+    if config_file is None and (folder / config.FILE_NAME).exists():
+        config_file = folder / config.FILE_NAME
+    chosen = (config.load(config_file) if config_file else Config()).with_flags(flags, isolation)
+    options = options_of(chosen)
+    configure_logs(chosen.server.log_format or "auto", chosen.server.log_level or "info")
+    uvloop.run(until_signalled(_serve(folder, options, chosen.server, config_file)))
+
+
+def options_of(chosen: Config) -> "Options":
+    from epochboard.server.broker import Tls
+    from epochboard.server.options import Options
+
+    given = chosen.server
+    if given.nats is None and (given.responder or given.operator):
+        raise WrongUse("--responder and --operator are users of an existing broker. Name it with --nats URL.")
+    if given.nats is not None and (own := [name for name in _OWN_BROKER if getattr(given, name) is not None]):
+        raise WrongUse(f"--{own[0].replace('_', '-')} is for the server's own broker, so it cannot go with --nats.")
+    if given.replicas is not None and not 1 <= given.replicas <= 5:
+        raise WrongUse(f"--replicas is from 1 to 5; got {given.replicas}.")
+    if given.nats is None and given.replicas not in (None, 1):
+        raise WrongUse("Replicas need a NATS cluster. Name one with --nats URL.")
+    if given.port is not None and not 0 < given.port < 65536:
+        raise WrongUse(f"--port is from 1 to 65535; got {given.port}.")
+    tls = Tls(given.tls_cert, given.tls_key, given.tls_ca) if given.tls_cert and given.tls_key else None
+    if tls is None and (given.tls_cert or given.tls_key or given.tls_ca):
+        raise WrongUse("TLS needs both --tls-cert and --tls-key.")
+    return Options(
+        nats=given.nats,
+        responder=given.responder,
+        operator=given.operator,
+        replicas=given.replicas or 1,
+        nats_server=given.nats_server,
+        host=given.host or Options.host,
+        port=given.port,
+        advertise=given.advertise,
+        tls=tls,
+        settings=chosen.settings,
+        boards=chosen.boards,
+    )
+
+
+async def _serve(folder: Path, options: "Options", given: ServerSettings, config_file: Path | None) -> None:
+    import structlog
+
+    from epochboard.ops.cli.logs import is_readable
+    from epochboard.server.problems import ServerProblem
+    from epochboard.server.service import running
+
+    logger = structlog.get_logger(__name__)
+    try:
+        async with running(folder, options) as server:
+            brokers = ", ".join(parse(server.url).servers)
+            logger.info("serving", folder=str(folder), broker=brokers)
+            _banner(folder, brokers, options, config_file)
+            try:
+                await server.serve_forever()
+            finally:
+                logger.info("stopping")
+    except ServerProblem as problem:
+        if is_readable(given.log_format or "auto"):
+            raise
+        logger.error("server_failed", problem=type(problem).__name__, cause=str(problem))
+        raise Failure from None
+
+
+def _banner(folder: Path, brokers: str, options: "Options", config_file: Path | None) -> None:
+    usual = folder == Path(".epochboard").absolute()
+    say(("Epochboard is serving.", "bold green"), " Stop it with Ctrl-C.")
+    facts(
+        [
+            ("data", str(folder)),
+            ("config", str(config_file or "")),
+            ("broker", f"{brokers} (the operator's URL is in {folder / 'url'})"),
+            ("other machines", "over TLS, with a URL from `epochboard agent add NAME`" if options.tls else ""),
+            ("from Python", f"connect({'' if usual else f'{str(folder)!r}, '}agent='me')"),
+            ("from a shell", "epochboard status" + ("" if usual else f" --data {shell_word(str(folder))}")),
+        ],
+        indent="  ",
+    )
+    sys.stdout.flush()
