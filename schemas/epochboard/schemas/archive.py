@@ -34,6 +34,7 @@ Relation = Literal[
     "resource",  # an outside resource -> effects, at each of their dispatches
     "obligation",  # an effect, or a task -> its obligations
     "hold",  # a task -> its holds
+    "plan",  # plan_name(...) -> the holds that ran that plan and measured it
 ]
 Link = tuple[int, str]
 """The epoch of the event that made the link, and the id (for a commit, the epoch) that it leads to."""
@@ -44,6 +45,11 @@ END = 1 << 62
 
 def step_name(task: str, step: str) -> str:
     return f"{task}\n{step}"
+
+
+def plan_name(call: str, plan: str, model: str, agent: str = "") -> str:
+    """Without an agent, it stands for everyone's runs."""
+    return f"{call}\n{plan}\n{model}\n{agent}"
 
 
 def links_of(epoch: int, event: Event) -> Iterator[tuple[Relation, str, str]]:
@@ -63,6 +69,9 @@ def links_of(epoch: int, event: Event) -> Iterator[tuple[Relation, str, str]]:
         yield "obligation", event.record.effect or event.record.task, event.record.id
     elif isinstance(event, HoldChanged) and event.change == "held":
         yield "hold", event.record.task, event.record.id
+    elif isinstance(event, HoldChanged) and (choice := event.record.choice) and event.record.latency is not None:
+        for agent in ("", event.record.agent):
+            yield "plan", plan_name(choice.call, choice.chosen.name, choice.chosen.model, agent), event.record.id
 
 
 def _effect_links(event: EffectChanged) -> Iterator[tuple[Relation, str, str]]:

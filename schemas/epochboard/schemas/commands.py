@@ -4,7 +4,7 @@ from typing import Literal
 
 from epochboard.schemas.base import NULL, Json, Shape
 from epochboard.schemas.footprints import Cause, Claim, Version, Write
-from epochboard.schemas.records import Allow, Amounts, Definition, Priority, Task, Tool
+from epochboard.schemas.records import Allow, Amounts, Definition, PlanChoice, Priority, Task, Tool
 from epochboard.schemas.wire import Command
 
 
@@ -288,6 +288,7 @@ class Reserve(Command, frozen=True):
     task: Held
     amounts: Amounts
     model: str = ""
+    choice: PlanChoice | None = None
 
 
 class Settle(Command, frozen=True):
@@ -296,3 +297,4 @@ class Settle(Command, frozen=True):
     hold: str
     spent: Amounts = {}
     tokens: int | None = None
+    latency: float | None = None

@@ -23,6 +23,8 @@ ApprovalState = Literal["pending", "approved", "used", "denied", "expired", "wit
 Action = Literal["run", "reconcile", "undo", "confirm"]
 Concern = Literal["retracted", "basis_changed", "dropped", "contradiction", "overdue", "reach"]
 
+MAX_PLANS = 32
+
 
 class Settings(Shape, frozen=True, omit_defaults=False):
     """A board's logged settings. Durations are seconds."""
@@ -351,6 +353,33 @@ class Budget(Record, frozen=True):
         return self.id.startswith("account:") or bool(self.held or self.unknown)
 
 
+class Candidate(Shape, frozen=True):
+    """A plan for a model call: as it was declared, and as expected once `runs` recorded runs had corrected that."""
+
+    name: str
+    model: str
+    latency: float
+    cost: Amounts
+    expected_latency: float
+    expected_cost: Amounts
+    runs: int = 0
+    requires: tuple[str, ...] = ()
+    lost: str = ""
+    """Why it was not taken. Empty for the one that was."""
+
+
+class PlanChoice(Shape, frozen=True):
+    call: str
+    """Names the kind of call. Runs correct the estimates of later calls with the same name."""
+    candidates: tuple[Candidate, ...]
+    max_latency: float | None = None
+    max_cost: Amounts = {}
+
+    @property
+    def chosen(self) -> Candidate:
+        return next(each for each in self.candidates if not each.lost)
+
+
 class Hold(Record, frozen=True):
     """A reservation of budget by a task, around a model call."""
 
@@ -365,6 +394,9 @@ class Hold(Record, frozen=True):
     spent: Amounts = {}
     tokens: int | None = None
     ended: float = 0.0
+    choice: PlanChoice | None = None
+    latency: float | None = None
+    """How long the call took, if its holder measured that."""
 
     @property
     def live(self) -> bool:

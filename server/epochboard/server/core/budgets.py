@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from epochboard.schemas import acts, commands, limits, queries
 from epochboard.schemas.base import Done, Ready
-from epochboard.schemas.records import Amounts, Budget, Hold
+from epochboard.schemas.records import MAX_PLANS, Amounts, Budget, Hold, PlanChoice
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
 from epochboard.server.core.agenda import NotYet, Wait
 from epochboard.server.core.claims import held_task
@@ -71,13 +71,34 @@ def reserve(d: Decision, c: commands.Reserve) -> Hold:
     task = held_task(d, c.task)
     limits.check_amounts(c.amounts)
     limits.check_prefix(c.model, "model's name")
+    if c.choice is not None:
+        _check_choice(c.choice)
     admit(d, task.budgets, c.amounts)
     id = f"hold-{d.next_epoch}"
-    hold = d.save(
-        Hold(id, "held", task.id, task.fence, d.caller.agent, c.amounts, task.budgets, d.now, c.model), "held"
-    )
+    hold = Hold(id, "held", task.id, task.fence, d.caller.agent, c.amounts, task.budgets, d.now, c.model)
+    hold = d.save(replace(hold, choice=c.choice), "held")
     move(d, task.budgets, (None, {}), ("held", c.amounts))
     return hold
+
+
+def _check_choice(choice: PlanChoice) -> None:
+    """Others' estimates are computed from these figures, so they are checked here and not only by the client."""
+    limits.check_key(choice.call, "call's name")
+    limits.check_amounts(choice.max_cost)
+    if choice.max_latency is not None:
+        limits.check_seconds(choice.max_latency, "max_latency")
+    if len(choice.candidates) > MAX_PLANS:
+        raise invalid(f"A choice is among at most {MAX_PLANS} plans; got {len(choice.candidates)}.")
+    if (taken := sum(not each.lost for each in choice.candidates)) != 1:
+        raise invalid(f"A choice takes one plan, and says why each other lost; this one takes {taken}.")
+    for each in choice.candidates:
+        for name in (each.name, *each.requires):
+            limits.check_key(name, "plan's name or requirement")
+        limits.check_prefix(each.model, "model's name")
+        limits.check_text(each.lost, "reason")
+        for seconds, cost in ((each.latency, each.cost), (each.expected_latency, each.expected_cost)):
+            limits.check_seconds(seconds, "A plan's latency", zero=True)
+            limits.check_amounts(cost)
 
 
 def await_room(d: Decision, q: queries.AwaitRoom) -> Ready | NotYet:
@@ -101,11 +122,14 @@ def settle(d: Decision, c: commands.Settle) -> Done:
         raise invalid(f"{hold.id} reserved no {strange[0]!r}, so it cannot settle any.")
     if c.tokens is not None and not 0 <= c.tokens < 2**63:
         raise invalid(f"A count of tokens is 0 or more; got {c.tokens}.")
+    if c.latency is not None:
+        limits.check_seconds(c.latency, "latency", zero=True)
     spent = hold.amounts | c.spent
     if not hold.live:
         spent = {unit: max(amount, hold.spent[unit]) for unit, amount in spent.items()}
     overrun = any(amount > hold.amounts[unit] for unit, amount in spent.items())
-    _close(d, replace(hold, tokens=c.tokens), spent, "it spent more than it reserved" if overrun else "")
+    hold = replace(hold, tokens=c.tokens, latency=hold.latency if c.latency is None else c.latency)
+    _close(d, hold, spent, "it spent more than it reserved" if overrun else "")
     return Done(d.state.epoch)
 
 

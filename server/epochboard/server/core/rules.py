@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from epochboard.schemas import acts, commands, queries, records, reports, wire
+from epochboard.schemas import acts, commands, insight, queries, records, reports, wire
 from epochboard.schemas.base import Shape
 from epochboard.server.core import (
     approvals,
@@ -114,6 +114,12 @@ RULES: dict[type[wire.Call], Rule] = {
     reports.ListApprovals: Rule(None),
     reports.ListBudgets: Rule(None),
     reports.ListRegistry: Rule(None),
+    insight.Explain: Rule(None),
+    insight.Why: Rule(None),
+    insight.GetGraph: Rule(None),
+    insight.GetFootprint: Rule(None),
+    insight.PlanActuals: Rule(None),
+    insight.Timeline: Rule(None, "operator"),
 }
 
 RECORD_EXAMINERS: dict[type[records.Record], Callable[[Decision, Any], Wait | None]] = {
