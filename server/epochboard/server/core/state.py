@@ -96,6 +96,11 @@ class Turn(msgspec.Struct, omit_defaults=True, gc=False):
     rewrite: dict[str, int] = {}
     """For each key that a rebase moved, how many rebases a write to it must have seen."""
 
+    @property
+    def seen(self) -> tuple[Mark, ...]:
+        """All that its commit could rest on: its reads, old and new, and what a rebase would move them to."""
+        return (*self.marks, *self.superseded, *(self.refusal.advance if self.refusal else ()))
+
 
 class Session(msgspec.Struct, omit_defaults=True):
     id: int
