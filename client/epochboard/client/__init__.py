@@ -34,6 +34,17 @@ from epochboard.client.errors import (
     WriteConflict,
 )
 from epochboard.client.holds import Hold
+from epochboard.client.sync import (
+    SyncBoard,
+    SyncChange,
+    SyncEffectHandle,
+    SyncHold,
+    SyncTask,
+    SyncTurn,
+    SyncWatch,
+    SyncWorker,
+    connect_sync,
+)
 from epochboard.client.task import Task
 from epochboard.client.tools import Context, Happened, NotFound, Tool, Unsure, board_tool
 from epochboard.client.turn import Turn
@@ -89,6 +100,14 @@ __all__ = [
     "Settings",
     "StaleGeneration",
     "Status",
+    "SyncBoard",
+    "SyncChange",
+    "SyncEffectHandle",
+    "SyncHold",
+    "SyncTask",
+    "SyncTurn",
+    "SyncWatch",
+    "SyncWorker",
     "Task",
     "TaskCancelled",
     "TaskClosed",
@@ -105,4 +124,5 @@ __all__ = [
     "WriteConflict",
     "board_tool",
     "connect",
+    "connect_sync",
 ]
