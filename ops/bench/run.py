@@ -7,18 +7,20 @@ import resource
 
 import uvloop
 
-from bench import contention, effects, priority, stores, turns
+from bench import contention, costs, effects, growth, priority, stores, turns
 
-PARTS = ("turns", "contention", "effects", "priority")
+PARTS = ("turns", "contention", "effects", "priority", "costs")
+LONG_PARTS = ("growth",)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=PARTS + LONG_PARTS, default=PARTS)
     parser.add_argument("--stores", nargs="+", choices=list(stores.STORES), default=list(stores.STORES))
     parser.add_argument("--agents", nargs="+", choices=list(turns.SHAPES), default=list(turns.SHAPES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3.0, help="of each round")
+    parser.add_argument("--commits", type=int, default=1_000_000, help="for the long parts")
     options = parser.parse_args()
 
     # A thousand agents are a thousand connections to Redis.
@@ -37,6 +39,10 @@ def main() -> None:
             print(f"Effects are left out: {missing}.")
     if "priority" in options.only:
         uvloop.run(priority.run(options.rounds, options.seconds))
+    if "costs" in options.only:
+        uvloop.run(costs.run(options.rounds, options.seconds))
+    if "growth" in options.only:
+        uvloop.run(growth.run(options.commits))
 
 
 if __name__ == "__main__":

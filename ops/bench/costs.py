@@ -1,0 +1,85 @@
+"""What should cost the same at any size, or in proportion to its reach."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from functools import partial
+from statistics import median
+
+from bench import drivers, stores, turns
+from bench.measure import in_parallel, table
+from epochboard.client import Board, connect
+
+WATCHES, OPEN_TURNS = 1000, 10_000
+
+
+async def _append(board: Board, key: str, items: int = 1) -> None:
+    async with board.turn() as tx:
+        for _ in range(items):
+            tx.append(key, "a finding")
+
+
+async def _appends(url: str) -> list[list[object]]:
+    async with connect(url, agent="bench", board="appends") as board:
+        await in_parallel(range(100), lambda _: _append(board, "long", 1000), agents=2)
+        await board.history("none")
+        times: dict[str, list[float]] = {"short": [], "long": []}
+        for number in range(1000):
+            await board.put("short", ["a finding"] * 100)
+            for key in sorted(times, reverse=number % 2 == 0):
+                began = time.perf_counter()
+                await _append(board, key)
+                times[key].append(time.perf_counter() - began)
+    return [
+        ["Append to a list of 100, median ms", median(times["short"]) * 1e3],
+        ["Append to a list of 100,000, median ms", median(times["long"]) * 1e3],
+    ]
+
+
+async def _retraction(url: str, reach: int) -> list[object]:
+    """A fact, and fifty chains of commits on it, each commit reading the one before."""
+    async with connect(url, agent="bench", board=f"retraction-{reach}") as board:
+        fact = await board.put("fact", 1)
+
+        async def chain(number: int) -> None:
+            source = "fact"
+            for link in range(reach // 50):
+                async with board.turn() as tx:
+                    tx.put(key := f"chain/{number}/{link}", await tx.get(source) + 1)
+                source = key
+
+        await asyncio.gather(*map(chain, range(50)))
+        await board.history("none")
+        began = time.perf_counter()
+        reached = await board.retract(fact, reason="benchmark")
+        return [f"Retraction of {len(reached.commits):,} commits, ms", (time.perf_counter() - began) * 1e3]
+
+
+async def _rate(url: str, seconds: float, bystanders: bool) -> float:
+    async def idle(board: Board, number: int) -> None:
+        async for _ in board.watch(f"quiet/{number}/"):
+            pass
+
+    async with AsyncExitStack() as stack:
+        if bystanders:
+            board = await stack.enter_async_context(connect(url, agent="bystander"))
+            open_turns = [board.turn() for _ in range(OPEN_TURNS)]
+            await in_parallel(open_turns, lambda tx: tx.get(f"other/{tx.id}"))
+            for number in range(WATCHES):
+                stack.callback(asyncio.create_task(idle(board, number)).cancel)
+        driver = await stack.enter_async_context(drivers.epochboard(url, 64))
+        drive = partial(turns.drive, driver, 64)
+        await drive(turns.WARM_UP_SECONDS)
+        return (await drive(seconds)).rate
+
+
+async def run(rounds: int, seconds: float) -> None:
+    with stores.epochboard() as server:
+        url = server.address
+        rows = [*await _appends(url), await _retraction(url, 1000), await _retraction(url, 10_000)]
+        await turns.load("Epochboard", url)
+        rates = [(await _rate(url, seconds, False), await _rate(url, seconds, True)) for _ in range(rounds)]
+    alone, beside = map(median, zip(*rates, strict=True))
+    rows.append(["Turns a second, alone", alone])
+    rows.append([f"Turns a second beside {WATCHES:,} idle watches and {OPEN_TURNS:,} open turns", beside])
+    table("Costs", ["Measure", "Figure"], rows)
