@@ -39,6 +39,10 @@ class Projector:
         return self._events
 
     def add(self, stored: Stored) -> None:
+        # After a crash the projections are ahead of the snapshot, so replay passes batches that they already hold.
+        if stored.position.sequence <= self.projections.position.sequence:
+            self._advanced(self.epoch)
+            return
         self._queue.append(stored)
         self._events += len(stored.batch.events)
         self._arrived.set()
