@@ -1,0 +1,52 @@
+"""A payment's reply is lost: plain retry charges twice, and Epochboard charges once.
+
+The service takes the money, then hangs up. It has no idempotency. Both counts come from its own ledger.
+"""
+
+import secrets
+from contextlib import suppress
+
+from epochboard.client import connect
+from support.ledger import Fault, Request
+from support.local import run_locally
+from support.provider import Provider, running_service
+from support.tools import tools_for
+
+CENTS = 12_000
+
+
+async def pay_with_plain_retry(provider: Provider, order: str) -> None:
+    for _ in range(3):
+        with suppress(ConnectionError):
+            await provider.make(Request("payment", order, reference=order, cents=CENTS))
+            return
+
+
+async def pay_with_epochboard(target: str, provider: Provider, order: str) -> None:
+    payment = tools_for(provider).payment
+    async with (
+        connect(target, agent="cashier", board="lost-ack") as board,
+        board.worker(payment),
+        board.task(order) as task,
+    ):
+        # With no reply the effect is unknown. The tool's reconciler finds the charge, and the call returns it.
+        await task.call(payment, {"order": order, "cents": CENTS}, key=f"payment:{order}")
+
+
+async def main(target: str) -> None:
+    run = secrets.token_hex(3)
+    plain, safe = f"plain-{run}", f"order-{run}"
+    async with running_service() as provider:
+        await provider.misbehave(*(Fault("lose_reply", "make", order=order, times=1) for order in (plain, safe)))
+        await pay_with_plain_retry(provider, plain)
+        await pay_with_epochboard(target, provider, safe)
+        ledger, traffic = await provider.ledger(), await provider.traffic()
+
+    print(f"Two customers each owe ${CENTS / 100:.2f}. The service lost {traffic.faulted} replies. Its ledger shows:")
+    for name, order in (("plain retry", plain), ("Epochboard", safe)):
+        charges = [line.cents for line in ledger if line.order == order]
+        print(f"  {name:<12} charges: {len(charges)}  total: ${sum(charges) / 100:.2f}")
+
+
+if __name__ == "__main__":
+    run_locally(main)
