@@ -1,9 +1,11 @@
 """The half of a board that lists, approves and repairs. The server decides who may do which."""
 
+from collections.abc import Mapping
 from typing import Any, get_args
 
 import msgspec
 
+from epochboard.client import values
 from epochboard.client.errors import InvalidInput
 from epochboard.client.link import Link
 from epochboard.client.paging import list_all
@@ -161,6 +163,11 @@ class Oversight:
         """Their ids are `account:NAME` and `task:ID`."""
         under = check_prefix(prefix)
         return await list_all(self._link, lambda after: reports.ListBudgets(under, after), records.Budget)
+
+    async def fund(self, account: str, limits: Mapping[str, values.Amount], reason: str = "") -> records.Budget:
+        """Creates an account, or sets the named limits of one. What it has spent stays."""
+        id = f"account:{values.check_name(account, 'an account')}"
+        return await self._link.call(acts.Fund(id, values.check_amounts(limits), _why(reason)), records.Budget)
 
     async def tools(self) -> list[ToolInfo]:
         return [tool_of(tool) for tool in await list_all(self._link, reports.ListRegistry, records.Tool)]

@@ -73,11 +73,14 @@ class Queued(TurnEvent, frozen=True, tag="queue"):
 
     claim: Claim
     task: str = ""
+    taint: str = ""
+    """Of the attempt that it replaces, whose draft and conflict it was handed. Likewise in `Reserved`."""
 
 
 class Reserved(TurnEvent, frozen=True, tag="intent"):
     claim: Claim
     task: str = ""
+    taint: str = ""
 
 
 class Released(TurnEvent, frozen=True, tag="release"):

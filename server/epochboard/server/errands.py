@@ -12,10 +12,11 @@ from epochboard.projections.store import ProjectionDamaged
 from epochboard.schemas import limits
 from epochboard.schemas.acts import Credential, Issued, Progress, Replay
 from epochboard.schemas.base import Shape
-from epochboard.schemas.refusals import Refusal, RefusalError, invalid
-from epochboard.schemas.reports import Tail
+from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
+from epochboard.schemas.reports import Tail, Viewer
 from epochboard.schemas.wire import Answer, Fetch, Report
 from epochboard.server.broker import ManagedBroker, permissions_snippet
+from epochboard.server.core.authority import grants_of
 from epochboard.server.core.sequencer import Address, Errand
 from epochboard.server.core.state import State
 from epochboard.server.log import Log
@@ -102,7 +103,12 @@ class Errands:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(call.wait, limits.MAX_WAIT)):
                     await self._projector.reach(call.after + 1)
-        return await self._projector.projections.answer(call, errand.viewer)
+        # The grants may have changed while it waited.
+        sender = errand.address[0]
+        grants = grants_of(self._state, sender.agent, sender.role == "agent")
+        if grants is None:
+            raise refuse("Forbidden", f"The credential of {sender.agent!r} is revoked.")
+        return await self._projector.projections.answer(call, Viewer(sender.agent, grants))
 
     async def _credential(self, agent: str) -> Issued:
         board, record = self._log.board, self._state.agents.get(agent)

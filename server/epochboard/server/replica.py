@@ -68,10 +68,18 @@ class Replica:
         self.position, self.sequence = stored.position, stored.position.sequence
         self.projector.add(stored)
         # A snapshot holds values too, so one that predates a `forget` has to go.
-        self._snapshot_stale |= Forgot in map(type, stored.batch.events)
+        if Forgot in map(type, stored.batch.events):
+            self._snapshot_stale = True
+            if self._writing is not None and not self._writing.done():
+                # No later batch may come to replace it, and the state can be captured only between batches.
+                self._writing.add_done_callback(self._drop_stale_snapshot)
         due = self.state.epoch - self._snapshot_epoch >= max(SNAPSHOT_EPOCHS, len(self.state.cells) // 4)
         if (due or self._snapshot_stale) and (self._writing is None or self._writing.done()):
             self._start_snapshot()
+
+    def _drop_stale_snapshot(self, _: object) -> None:
+        if self._snapshot_stale:
+            self._snapshot.unlink(missing_ok=True)
 
     def _start_snapshot(self) -> None:
         self._snapshot_epoch, self._snapshot_stale = self.state.epoch, False

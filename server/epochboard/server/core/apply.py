@@ -120,10 +120,14 @@ def _absorb(state: State, turn: Turn, seen: events.WasRead | events.Refused) -> 
     turn.stale |= seen.stale
     if seen.rests_on:
         turn.rests_on = state.unfinished(turn.rests_on + seen.rests_on)
-    if seen.taint:
-        turn.taint = turn.taint or seen.taint
+    _taint(state, turn, seen.taint)
+
+
+def _taint(state: State, turn: Turn, taint: str) -> None:
+    if taint:
+        turn.taint = turn.taint or taint
         if (task := state.tasks.get(turn.task)) and not task.taint:
-            state.tasks[task.id] = replace(task, taint=seen.taint)
+            state.tasks[task.id] = replace(task, taint=taint)
 
 
 def _was_read(state: State, event: events.WasRead) -> None:
@@ -150,6 +154,7 @@ def _queued(state: State, event: events.Queued) -> None:
     _release(state, turn)
     turn.claim, turn.queued_at, turn.reserved_at = event.claim, state.epoch, 0.0
     state.index.queue[turn.id] = None
+    _taint(state, turn, event.taint)
 
 
 def _reserved(state: State, event: events.Reserved) -> None:
@@ -158,6 +163,7 @@ def _reserved(state: State, event: events.Reserved) -> None:
     _start(state, turn)
     turn.claim, turn.reserved_at = event.claim, turn.reserved_at or state.time
     state.index.reserved.add(turn.id, event.claim)
+    _taint(state, turn, event.taint)
 
 
 def _released(state: State, event: events.Released) -> None:
@@ -169,6 +175,8 @@ def _released(state: State, event: events.Released) -> None:
 def _refused(state: State, event: events.Refused) -> None:
     turn = _turn(state, event, event.task)
     turn.refusal, turn.refused_at, turn.thinking_since = event, state.epoch, state.time
+    # The agent is shown the values that conflict, whether or not it goes on to rebase.
+    _taint(state, turn, event.taint)
 
 
 def _rebased(state: State, event: events.Rebased) -> None:

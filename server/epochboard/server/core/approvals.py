@@ -8,7 +8,9 @@ from epochboard.schemas.records import Approval, Effect
 from epochboard.schemas.refusals import Code, invalid, refuse
 from epochboard.server.core import effects
 from epochboard.server.core.agenda import Wait
+from epochboard.server.core.apply import writer_of
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.staleness import changed_basis
 
 
 def _needed(d: Decision, effect: Effect) -> bool:
@@ -32,10 +34,19 @@ def request_if_needed(d: Decision, effect: Effect) -> bool:
 
 def refusal(d: Decision, effect: Effect) -> tuple[Code, str] | None:
     approval = effects.approval_of(d, effect)
-    if approval is not None and approval.state == "denied":
+    if approval is None:
+        return None
+    if approval.state == "denied":
         return "ApprovalDenied", f"{approval.decided_by} denied {approval.id}"
-    if approval is not None and (approval.state == "expired" or (approval.live and approval.expires <= d.now)):
+    # Also once it is used: a call that turned out not to have happened is not sent again on an old word.
+    if approval.expires <= d.now:
         return "ApprovalExpired", f"{approval.id} expired"
+    # No isolation level stretches an approval to cover what the approver was not shown.
+    tool = d.state.tools.get(effect.tool)
+    if tool is not None and tool.fingerprint != effect.fingerprint:
+        return "PhantomTool", f"the tool {effect.tool!r} changed after {approval.id} was asked for"
+    if changed := changed_basis(d, effect.basis, writer_of(effect)):
+        return "BasisChanged", f"{changed!r}, which it was decided on, changed before it was sent"
     return None
 
 

@@ -48,7 +48,7 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     plan = staging.plan(d, c, task, event) if c.effects or c.handed else None
     if plan is not None:
         event = plan.commit
-    event = _with_writes(d, c, event, stale=bool(findings) or (turn is not None and turn.stale))
+    event = _with_writes(d, c, event, turn or _UNOPENED, findings)
 
     claimed = turn is not None and turn.claim is not None
     epoch = d.emit(event)
@@ -105,7 +105,8 @@ def _event(
     )
 
 
-def _with_writes(d: Decision, c: commands.Commit, event: Committed, stale: bool) -> Committed:
+def _with_writes(d: Decision, c: commands.Commit, event: Committed, turn: Turn, findings: list[Finding]) -> Committed:
     derives = any(write.origin == "derived" for write in c.writes)
     sources = tuple(replace(mark, at=d.next_epoch) for mark in event.reads) if derives else ()
+    stale = derives and derived.born_stale(d.state, turn, c.writes, findings)
     return replace(event, writes=writes.resolve(d, c.writes, sources, event.taint, event.rests_on, stale))

@@ -3,11 +3,23 @@
 from collections.abc import Iterable
 
 from epochboard.schemas.events import Expired, Staled
-from epochboard.schemas.footprints import Written
+from epochboard.schemas.footprints import Write, Written
 from epochboard.server.core.agenda import Wait
 from epochboard.server.core.decision import Decision
-from epochboard.server.core.staleness import passes
-from epochboard.server.core.state import State
+from epochboard.server.core.staleness import Finding, covered, passes
+from epochboard.server.core.state import State, Turn
+
+
+def born_stale(state: State, turn: Turn, writes: tuple[Write, ...], findings: list[Finding]) -> bool:
+    """Whether a commit derives from what no longer holds.
+
+    A stale entry that the commit itself replaces does not count, or no summary could be revised from its old text.
+    """
+    if turn.retracted_at or any(finding.code == "StaleGeneration" for finding in findings):
+        return True
+    replaced = {write.key for write in writes if write.kind in ("put", "delete")}
+    read = (key for mark in turn.marks for key in covered(state, mark))
+    return turn.stale and any(state.cells[key].stale and key not in replaced for key in read)
 
 
 def keys_changed(d: Decision, writes: tuple[Written, ...]) -> None:
@@ -34,7 +46,9 @@ def _spoiled(state: State, keys: Iterable[str]) -> list[str]:
 
 def _turn_stale(d: Decision, keys: list[str], cause: int) -> None:
     while keys:
-        writes = tuple(Written(key, "stale", origin="derived", stale=True) for key in keys)
+        writes = tuple(
+            Written(key, "stale", origin="derived", taint=d.state.cells[key].taint, stale=True) for key in keys
+        )
         d.emit(Staled(d.caller.agent, writes, cause))
         keys = _spoiled(d.state, keys)
 

@@ -9,6 +9,7 @@ from epochboard.schemas import acts, limits
 from epochboard.schemas.archive import END
 from epochboard.schemas.events import Forgot
 from epochboard.schemas.footprints import BASES, ChangeKind, Reach, Written
+from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import invalid
 from epochboard.server.core import derived, lineage, retraction
 from epochboard.server.core.decision import Decision, Work
@@ -36,13 +37,16 @@ def forget(d: Decision, c: acts.Forget) -> Reach:
     reach = retraction.summarize(d, sorted(traces.readers), sorted(traces.keys), tasks, [], c.expect)
     if c.dry_run:
         return reach
-    writes = tuple(Written(key, "forget") for key in sorted(traces.keys))
+    # A key that holds nothing yet is closed too: an open turn may be about to write it.
+    named = () if c.key is None else (c.key,)
+    writes = tuple(Written(key, "forget") for key in sorted({*traces.keys, *named}))
     versions = tuple(version for version in traces.versions if version[0] not in traces.keys)
     results = tuple(epoch for epoch, task in sorted(traces.readers.items()) if task)
     epoch = d.emit(Forgot(d.caller.agent, writes, c.prefix, versions, results, tuple(t.id for t in turns), c.reason))
     derived.keys_changed(d, writes)
-    for id in tasks:
-        if (task := d.state.tasks.get(id)) and not task.forgot:
+    # A completed task counts, since a parent that resumes would get its redacted results as if they were whole.
+    for task in (d.get(Task, id) for id in tasks):
+        if task.state not in ("failed", "cancelled") and not task.forgot:
             d.save(replace(task, forgot=True), "forgot")
     return replace(reach, epoch=epoch)
 

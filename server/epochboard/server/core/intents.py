@@ -24,6 +24,7 @@ def intend(d: Decision, c: commands.Intend) -> commands.Granted:
     earlier = own_turn(d, c.replaces) if c.replaces != c.turn else None
     asked = _permitted(d, c, task)
     task_id = task.id if task else ""
+    taint = earlier.taint if earlier else ""
     if earlier is not None:
         d.emit(Aborted(earlier.agent, earlier.id, earlier.session, "a new attempt replaces it", earlier.task))
         advance(d)
@@ -46,9 +47,9 @@ def intend(d: Decision, c: commands.Intend) -> commands.Granted:
         tuple(prefix for prefix in claim.prefixes if prefix not in held.prefixes),
     )
     if _must_wait(d.state, c.turn, task_id, added, queue):
-        enqueue(d, c.turn, task_id, claim)
+        enqueue(d, c.turn, task_id, claim, taint)
     else:
-        d.emit(Reserved(d.caller.agent, c.turn, d.caller.session, claim, task_id))
+        d.emit(Reserved(d.caller.agent, c.turn, d.caller.session, claim, task_id, taint))
         d.agenda.wake(("intent", c.turn))
     return commands.Granted(not d.state.turns[c.turn].queued_at)
 
@@ -89,12 +90,12 @@ def blocks(state: State, id: str, task_id: str, keys: Iterable[str]) -> Claim | 
     return claim if _must_wait(state, id, task_id, claim, None) else None
 
 
-def enqueue(d: Decision, id: str, task_id: str, claim: Claim) -> None:
+def enqueue(d: Decision, id: str, task_id: str, claim: Claim, taint: str = "") -> None:
     turn = d.state.turns.get(id)
     if turn is not None and turn.queued_at and turn.claim == claim:
         return
     gives_up = turn is not None and turn.claim is not None
-    d.emit(Queued(d.caller.agent, id, d.caller.session, claim, task_id))
+    d.emit(Queued(d.caller.agent, id, d.caller.session, claim, task_id, taint))
     d.agenda.wake(("intent", id))
     if gives_up:
         advance(d)
@@ -132,7 +133,7 @@ def examine(d: Decision, id: str) -> Wait | None:
         _release(d, turn, "its client fell silent")
     elif turn.task and (task is None or task.state != "running"):
         _release(d, turn, "its task is no longer running")
-    elif not turn.queued_at and limit <= d.now:
+    elif not turn.queued_at and d.presence.passed(limit):
         _release(d, turn, f"it held its intent for the maximum of {settings.max_hold:g} s")
     else:
         return Wait([SETTINGS, ("Task", turn.task)], wait.at if turn.queued_at else min(wait.at, limit))

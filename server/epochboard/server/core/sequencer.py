@@ -14,7 +14,7 @@ from epochboard.schemas import limits
 from epochboard.schemas.acts import SettingsPatch
 from epochboard.schemas.base import Json, Shape
 from epochboard.schemas.batches import FORMAT, Batch, Position, Receipt
-from epochboard.schemas.commands import Hello, Read, TurnCommand
+from epochboard.schemas.commands import Held, Hello, OpenTask, Read
 from epochboard.schemas.events import Configured, TermBegan
 from epochboard.schemas.queries import Heartbeat
 from epochboard.schemas.records import Priority
@@ -136,10 +136,10 @@ class Sequencer:
             pending = Pending(sender, client, request.session, seq, call, size)
             if (identity := (sender, client, seq)) in self._open:
                 continue
-            if self._admission.offer(pending, self._lane(call, priority)):
+            if self._admission.offer(pending, lane := self._lane(call, priority)):
                 self._open.add(identity)
             else:
-                message = f"The board has more {priority} work than it can take. Try again shortly."
+                message = f"The board has more {lane} work than it can take. Try again shortly."
                 self._turn_away(pending, Refusal("Overloaded", message, retry_after=0.25))
 
     def _turn_away(self, pending: Pending, refusal: Refusal) -> None:
@@ -148,9 +148,11 @@ class Sequencer:
             self._turned_away.append((pending, refusal))
 
     def _lane(self, call: Call, priority: Priority) -> Lane:
-        if RULES[type(call)].recovery:
+        # Without a session a new worker could take up no undo, however much room is kept for that.
+        if RULES[type(call)].recovery or type(call) is Hello:
             return "recovery"
-        if isinstance(call, TurnCommand) and call.task and (task := self.state.tasks.get(call.task.id)):
+        held = call.parent if type(call) is OpenTask else getattr(call, "task", None)
+        if type(held) is Held and (task := self.state.tasks.get(held.id)):
             return max(priority, task.priority, key=("interactive", "normal", "background").index)
         return priority
 
