@@ -59,7 +59,8 @@ async def run(new_turn: Callable[[], Turn], fn: TurnFunction[T], attempts: int, 
 
 
 async def _succeed(turn: Turn, last: Turn, finished: bool) -> None:
-    claim, likely = last._footprint.claim(finished)
+    # A commit that has to queue for a key gives up its reservation. If one did not protect it, reserve everything.
+    claim, likely = last._footprint.claim(finished, whole=last.conflict is not None)
     try:
         await turn._reserve(claim, likely, last.id)
     except BaseException as error:

@@ -81,11 +81,14 @@ class Footprint:
                     draft[key] = decode(writes[0].value)
         return draft
 
-    def claim(self, finished: bool) -> tuple[Claim, tuple[str, ...]]:
-        """What the next attempt reserves, and the keys it is likely to write if this one did not get that far."""
+    def claim(self, finished: bool, whole: bool) -> tuple[Claim, tuple[str, ...]]:
+        """What the next attempt reserves, and the keys it is likely to write if this one did not get that far.
+
+        Keys that it only appends to or increments stay free for others, unless `whole`.
+        """
         # Readers that all go on to append would otherwise share the key, and refuse each other again.
-        exclusive = {key: None for key in self.writes if self.overwrites(key) or self.growth(key) is False}
-        read = tuple(key for key in self.keys if key not in exclusive)
+        exclusive = {key: None for key in self.writes if whole or self.overwrites(key) or self.growth(key) is False}
+        read = tuple(key for key in self.keys if key not in self.writes)
         if finished and self.writes:
             return Claim(tuple(exclusive), read, tuple(self.prefixes)), ()
         return Claim(tuple(exclusive), (), tuple(self.prefixes)), read
