@@ -125,7 +125,9 @@ class Host:
             await first_of(self._serve(replica), replica.projector.run())
             await replica.projector.flush()
         finally:
-            await replica.close(clean=self._clean and self._stopping)
+            # A transaction under way commits regardless, and the next load must start from where it ends.
+            async with replica.projector.lock:
+                await replica.close(clean=self._clean and self._stopping)
 
     async def _serve(self, replica: Replica) -> None:
         try:
