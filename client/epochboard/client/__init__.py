@@ -34,6 +34,7 @@ from epochboard.client.errors import (
     WriteConflict,
 )
 from epochboard.client.holds import Hold
+from epochboard.client.plans import Choice, Plan
 from epochboard.client.sync import (
     SyncBoard,
     SyncChange,
@@ -70,6 +71,7 @@ __all__ = [
     "CausalCascade",
     "CausalCycle",
     "Change",
+    "Choice",
     "CommitUnknown",
     "Conflict",
     "Conflicts",
@@ -95,6 +97,7 @@ __all__ = [
     "Obligation",
     "Overloaded",
     "PhantomTool",
+    "Plan",
     "Reach",
     "ReachChanged",
     "Settings",
