@@ -35,6 +35,7 @@ from epochboard.client.errors import (
 )
 from epochboard.client.holds import Hold
 from epochboard.client.plans import Choice, Plan
+from epochboard.client.scheduled import ScheduleRun
 from epochboard.client.sync import (
     SyncBoard,
     SyncChange,
@@ -100,6 +101,7 @@ __all__ = [
     "Plan",
     "Reach",
     "ReachChanged",
+    "ScheduleRun",
     "Settings",
     "StaleGeneration",
     "Status",
