@@ -36,6 +36,7 @@ from epochboard.client.errors import (
 from epochboard.client.holds import Hold
 from epochboard.client.plans import Choice, Plan
 from epochboard.client.scheduled import ScheduleRun
+from epochboard.client.schedules import Overlap, Schedule, Step
 from epochboard.client.sync import (
     SyncBoard,
     SyncChange,
@@ -96,15 +97,18 @@ __all__ = [
     "Mark",
     "NotFound",
     "Obligation",
+    "Overlap",
     "Overloaded",
     "PhantomTool",
     "Plan",
     "Reach",
     "ReachChanged",
+    "Schedule",
     "ScheduleRun",
     "Settings",
     "StaleGeneration",
     "Status",
+    "Step",
     "SyncBoard",
     "SyncChange",
     "SyncEffectHandle",
