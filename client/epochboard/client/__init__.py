@@ -55,6 +55,7 @@ from epochboard.client.views import Approval, Effect, Entry, ToolInfo
 from epochboard.client.watch import Change, Watch
 from epochboard.client.worker import Worker
 from epochboard.schemas.footprints import Mark, Reach
+from epochboard.schemas.insight import Explanation, Graph, Lineage
 from epochboard.schemas.queries import Status
 from epochboard.schemas.records import Allow, Budget, Definition, Obligation, Settings
 from epochboard.schemas.records import Task as TaskInfo
@@ -87,13 +88,16 @@ __all__ = [
     "EffectPending",
     "Entry",
     "EpochboardError",
+    "Explanation",
     "Fenced",
     "Forbidden",
     "Forgotten",
+    "Graph",
     "Happened",
     "Hold",
     "InvalidInput",
     "KeyReused",
+    "Lineage",
     "Mark",
     "NotFound",
     "Obligation",
