@@ -138,3 +138,15 @@ class Progress(Shape, frozen=True, omit_defaults=False):
     """How the projections that were live differed from the fresh replay."""
     problem: str = ""
     """Why it stopped short, such as a broken chain."""
+
+
+class Export(Chore, frozen=True):
+    """The log's own messages past stream sequence `after`, as many as fit one answer. -> Exported"""
+
+    after: int = 0
+
+
+class Exported(Shape, frozen=True):
+    messages: list[bytes]
+    end: Position
+    """Where the log's last whole batch ends now."""

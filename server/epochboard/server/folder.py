@@ -36,7 +36,12 @@ def write_atomically(path: Path, data: bytes | str, *, mode: int = 0o600) -> Non
         with suppress(FileNotFoundError):
             os.unlink(draft)
         raise
-    directory = os.open(path.parent, os.O_RDONLY)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the names in a folder durable."""
+    directory = os.open(path, os.O_RDONLY)
     try:
         os.fsync(directory)
     finally:

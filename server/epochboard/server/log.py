@@ -7,7 +7,8 @@ No `Nats-Msg-Id` is sent, because a 2.10 cluster can acknowledge its retry witho
 """
 
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 
 import msgspec
 import structlog
@@ -18,7 +19,7 @@ from epochboard.server.broker import jetstream
 from epochboard.server.broker.connection import NO_RESPONDERS, Connection
 from epochboard.server.broker.cursor import Cursor
 from epochboard.server.broker.jetstream import ApiError, Backoff, Doubt
-from epochboard.server.broker.streams import stream_config, unsafe_settings
+from epochboard.server.broker.streams import RESTORING, stream_config, unsafe_settings
 from epochboard.server.problems import BrokerUnsuitable, LogDamaged
 
 logger = structlog.get_logger(__name__)
@@ -86,9 +87,30 @@ class Log:
                 found = await jetstream.call(nc, f"STREAM.INFO.{stream}")
         if found.error:
             raise found.error.problem(f"open the stream {stream}")
+        if found.config.get("description") == RESTORING:
+            raise LogDamaged(f"The restore of the board {board} has not ended. Run `epochboard restore` again.")
         if wrong := unsafe_settings(found.config, board, replicas):
             raise BrokerUnsuitable(f"The stream {stream} could lose history: {'; '.join(wrong)}. Correct its settings.")
         return cls(nc, board)
+
+    @classmethod
+    @asynccontextmanager
+    async def restoring(cls, nc: Client, board: str, replicas: int) -> AsyncIterator["Log"]:
+        """A new log, or one whose restore was cut short. No server opens it until the block has ended well."""
+        nc, stream = _hardened(nc), stream_name(board)
+        config = stream_config(board, replicas, restoring=True)
+        await _refuse_twin(nc, board)
+        found = await jetstream.call(nc, f"STREAM.CREATE.{stream}", config, first_use=True)
+        if found.error and found.error.err_code == jetstream.NAME_IN_USE:
+            raise BrokerUnsuitable(
+                f"There is a board named {board} here already, and a restore never overwrites one. "
+                "Restore into an empty folder, or under another name with --board."
+            )
+        if not found.error:
+            yield cls(nc, board)
+            found = await jetstream.call(nc, f"STREAM.UPDATE.{stream}", stream_config(board, replicas))
+        if found.error:
+            raise found.error.problem(f"restore the stream {stream}")
 
     @property
     def max_message_bytes(self) -> int:

@@ -62,7 +62,7 @@ async def running(path: Path | str, options: Options) -> AsyncIterator[Server]:
         await asyncio.to_thread(stack.enter_context, folder.lock())
         broker = None
         if options.nats is None:
-            broker = await stack.enter_async_context(await _own_broker(folder, options))
+            broker = await stack.enter_async_context(await own_broker(folder, options))
             urls = broker.writer_url, broker.responder_url, broker.operator_url
         else:
             urls = options.nats, options.responder or options.nats, options.operator or options.nats
@@ -81,7 +81,7 @@ async def running(path: Path | str, options: Options) -> AsyncIterator[Server]:
         boards.failure.result()
 
 
-async def _own_broker(folder: DataFolder, options: Options) -> ManagedBroker:
+async def own_broker(folder: DataFolder, options: Options) -> ManagedBroker:
     binary = await asyncio.to_thread(find_binary, options.nats_server, say=lambda text: print(text, file=sys.stderr))
     if options.read_only:
         return ManagedBroker(folder, binary, private=True)

@@ -21,10 +21,13 @@ _FORBIDDEN = (
     "sources",
     "subject_transform",
 )
+RESTORING = "being restored"
+"""The description of a stream until its restore has ended. Part of a log would pass for a whole one."""
 
 
-def stream_config(board: str, replicas: int) -> dict[str, Any]:
+def stream_config(board: str, replicas: int, *, restoring: bool = False) -> dict[str, Any]:
     return {
+        "description": RESTORING if restoring else "",
         "name": stream_name(board),
         "subjects": [log_subject(board)],
         "num_replicas": replicas,

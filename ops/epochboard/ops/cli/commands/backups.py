@@ -1,0 +1,84 @@
+"""`backup` and `restore`. A backup is the log itself, which is all that a board is."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from epochboard.client.values import check_name
+from epochboard.ops.cli.connecting import look, serve_command
+from epochboard.ops.cli.failures import Failure, WrongUse
+from epochboard.ops.cli.options import AsJson, Data, Place, data_folder, user_name
+from epochboard.ops.cli.output import emit, say
+from epochboard.ops.cli.registry import command
+from epochboard.schemas.acts import Export, Exported
+
+File = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
+
+
+@command("log")
+async def backup(
+    place: Place,
+    file: File,
+    force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a board's log to a file, also while it is served."""
+    from epochboard.server import backup_file
+
+    if file.exists() and not force:
+        raise Failure(f"{file} exists. Name another file, or replace it with --force.")
+    async with look(place) as link:
+        with backup_file.writing(file, link.sender.board) as writer:
+            page = await link.call(Export(0), Exported)
+            end, chain = page.end, writer.chain
+            while True:
+                for message in page.messages[: end.sequence - chain.sequence]:
+                    writer.add(message)
+                if chain.sequence == end.sequence:
+                    break
+                page = await link.call(Export(chain.sequence), Exported)
+            if chain.position != end:
+                raise Failure(
+                    "No backup was made: the log is not the one that the server holds. Run `epochboard verify`."
+                )
+    if as_json:
+        emit({"board": link.sender.board, "file": str(file), "epoch": end.epoch, "hash": end.hash})
+    else:
+        say(f"Backed up the board {link.sender.board!r} to {file}, through epoch {end.epoch:,}.")
+
+
+@command("log")
+async def restore(
+    file: File,
+    data: Data = None,
+    board: Annotated[str | None, Option(metavar="NAME", help="Left out: the name that it had.")] = None,
+    nats: Annotated[
+        str | None, Option("--nats", "--url", metavar="URL", help="Restore into this broker, as its JetStream user.")
+    ] = None,
+    replicas: Annotated[int, Option(min=1, max=5, help="Of the log, on a cluster.")] = 1,
+) -> None:
+    """Put a backup into an empty folder or another cluster. The board starts with dispatch paused."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from epochboard.ops.cli.logs import configure_logs
+    from epochboard.server import backup_file, backups
+    from epochboard.server.restoring import empty_log
+
+    if (nats is not None and data is not None) or (nats is None and replicas != 1):
+        raise WrongUse("Restore into a folder with --data, or into a cluster with --nats URL and --replicas.")
+    configure_logs("text", "warning", unless_configured=True)
+    name, folder = backup_file.header(file).board if board is None else board, data_folder(data)
+    check_name(name, "a board")
+    end, settings = await asyncio.to_thread(backups.check, file)
+    async with empty_log(folder, name, nats, replicas) as log:
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task("Restoring", total=end.epoch)
+            await backups.restore(file, log, end, settings, user_name(), lambda at: bar.update(task, completed=at))
+    say(f"Restored the board {name!r} through epoch {end.epoch:,}. Dispatch is paused.")
+    say(f"  1. Start `{'epochboard serve --nats URL' if nats else serve_command(folder)}`.")
+    say("  2. Check `epochboard effects --state waiting` against the world: they may have happened since the backup.")
+    say("  3. Issue agents' credentials again, and run `epochboard unpause`.")

@@ -1,0 +1,30 @@
+"""Opens the place that a backup is restored into: an empty data folder with a broker of its own, or a cluster."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from epochboard.server.connections import open_connection
+from epochboard.server.folder import DataFolder
+from epochboard.server.log import Log
+from epochboard.server.options import Options
+from epochboard.server.problems import ServerProblem
+from epochboard.server.service import own_broker
+
+
+@asynccontextmanager
+async def empty_log(path: Path, board: str, nats: str | None, replicas: int) -> AsyncIterator[Log]:
+    async with AsyncExitStack() as stack:
+        if nats is None:
+            folder = DataFolder(path)
+            if board in folder.boards():
+                raise ServerProblem(
+                    f"{folder.path} holds a board named {board}, and a restore never overwrites one. "
+                    "Restore into an empty folder, or under another name with --board."
+                )
+            await asyncio.to_thread(stack.enter_context, folder.lock())
+            nats = (await stack.enter_async_context(await own_broker(folder, Options(read_only=True)))).writer_url
+        writer = await open_connection(nats, name="epochboard-restore")
+        stack.push_async_callback(writer.close)
+        yield await stack.enter_async_context(Log.restoring(writer, board, replicas))
