@@ -7,6 +7,7 @@ from typing import Any, TypeVar, Unpack
 
 from epochboard.client import attempts as attempting
 from epochboard.client.errors import InvalidInput
+from epochboard.client.insight import Insight
 from epochboard.client.link import Link, open_link
 from epochboard.client.oversight import Oversight
 from epochboard.client.paging import get_all, list_all, scan_all
@@ -32,7 +33,7 @@ def _moment(at: int | None) -> int | None:
     return None if at is None else check_count(at, "at")
 
 
-class Board(Oversight):
+class Board(Oversight, Insight):
     def __init__(self, link: Link) -> None:
         self._link = link
         self.name = link.sender.board

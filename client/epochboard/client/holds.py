@@ -6,6 +6,8 @@ from time import monotonic
 from types import TracebackType
 from typing import Self
 
+from msgspec.structs import replace
+
 from epochboard.client import values
 from epochboard.client.errors import BudgetExceeded, EpochboardError, InvalidInput
 from epochboard.client.link import BRIEFLY, Link
@@ -17,14 +19,21 @@ from epochboard.schemas.queries import AwaitRoom
 
 class Hold:
     def __init__(
-        self, link: Link, task: Held, amounts: Mapping[str, values.Amount], model: str | None, wait: float | None
+        self,
+        link: Link,
+        task: Held,
+        amounts: Mapping[str, values.Amount],
+        model: str | None,
+        wait: float | None,
+        choice: records.PlanChoice | None = None,
     ) -> None:
         self.id = ""
         self.amounts = values.check_amounts(amounts)
         self._link = link
-        self._reserve = Reserve(task, self.amounts, values.check_text(model or "", "model's name"))
+        self._reserve = Reserve(task, self.amounts, values.check_text(model or "", "model's name"), choice)
         self._wait = values.check_wait(wait)
         self._settlement: Settle | None = None
+        self._latency: float | None = None
 
     def settle(self, *, tokens: int | None = None, **spent: values.Amount) -> None:
         """Notes what was really spent. It is sent when the block ends; a unit left out is spent in full."""
@@ -61,6 +70,7 @@ class Hold:
     ) -> None:
         settlement, self._settlement = self._settlement, None
         if settlement is not None:
+            settlement = replace(settlement, latency=self._latency)
             try:
                 await self._link.insist(settlement, Done, patience=None if error is None else BRIEFLY)
             except EpochboardError:

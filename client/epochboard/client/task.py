@@ -19,6 +19,7 @@ from epochboard.client.effects import DEFAULT_WAIT, EffectHandle, Positions
 from epochboard.client.errors import Busy, CommitUnknown, EpochboardError, InvalidInput, reason_of
 from epochboard.client.holds import Hold
 from epochboard.client.link import BRIEFLY, Link
+from epochboard.client.plans import Choice, Plan
 from epochboard.client.tools import AnyTool, identify
 from epochboard.client.turn import Turn
 from epochboard.client.watch import Change
@@ -211,6 +212,22 @@ class Task:
     def reserve(self, *, model: str | None = None, wait: float | None = 0, **amounts: values.Amount) -> Hold:
         """Holds budget for the length of an `async with`."""
         return Hold(self._link, self._require_held(), amounts, model, wait)
+
+    def choose(
+        self,
+        call: str,
+        plans: Iterable[Plan],
+        *,
+        max_latency: float | None = None,
+        max_cost: Mapping[str, values.Amount] | None = None,
+        available: Iterable[str] = (),
+        minimize: str | None = None,
+        memory: float = 86400,
+        wait: float | None = 0,
+    ) -> Choice:
+        """Takes the cheapest plan that fits, and holds its cost for the length of an `async with`."""
+        held = self._require_held()
+        return Choice(self._link, held, call, plans, max_latency, max_cost, available, minimize, memory, wait)
 
     async def _log(
         self, tool: AnyTool, args: Any, deferred: bool, deadline: float, options: EffectOptions

@@ -6,9 +6,9 @@ It runs off the event loop, inside one read transaction, and shows only what the
 from collections.abc import Callable
 from typing import Any
 
-from epochboard.projections.reports import conflicts, history, listings, tail
+from epochboard.projections.reports import conflicts, explain, graph, history, listings, planning, tail, timeline, why
 from epochboard.projections.sql import Connection
-from epochboard.schemas import reports
+from epochboard.schemas import insight, reports
 from epochboard.schemas.base import Shape
 from epochboard.schemas.refusals import invalid
 from epochboard.schemas.reports import Viewer
@@ -25,6 +25,12 @@ ANSWERS: dict[type[Report], Callable[[Connection, Any, Viewer], Shape]] = {
     reports.ListBudgets: listings.budgets,
     reports.ListAgents: listings.agents,
     reports.ListRegistry: listings.registry,
+    insight.Explain: explain.explain,
+    insight.Why: why.why,
+    insight.GetGraph: graph.graph,
+    insight.GetFootprint: planning.footprint,
+    insight.PlanActuals: planning.actuals,
+    insight.Timeline: timeline.timeline,
 }
 
 

@@ -1,0 +1,49 @@
+"""What to do next about a task, most urgent first. It only suggests: the core decides whether a command applies."""
+
+from collections.abc import Iterator
+
+from epochboard.schemas.insight import Advice
+from epochboard.schemas.records import Approval, Effect, Obligation, Task
+
+_WORKER = ["worker", "MODULE"]
+
+
+def advise(
+    tasks: list[Task], effects: list[Effect], approvals: list[Approval], obligations: list[Obligation]
+) -> Iterator[Advice]:
+    by_id = {effect.id: effect for effect in effects}
+    for effect in effects:
+        if effect.state == "unknown":
+            lookup = f"Ask {effect.tool}'s provider about the idempotency key {effect.idempotency_key}."
+            yield Advice(f"{lookup} If {effect.id} happened:", ["resolve", effect.id, "--happened"])
+            yield Advice("If it surely did not:", ["resolve", effect.id, "--not-happened"])
+    for approval in approvals:
+        if approval.state == "pending":
+            yield Advice(f"To let {approval.effect} ({approval.tool}) run:", ["approve", approval.id])
+            yield Advice("To refuse it:", ["deny", approval.id])
+    for obligation in obligations:
+        if obligation.state == "escalated" and obligation.kind != "reconcile":
+            yield from _escalated(obligation, by_id.get(obligation.effect))
+    jobs: list[Effect | Obligation] = [*effects, *obligations]
+    waiting = [each for each in jobs if each.state == "waiting"]
+    for tool in sorted({each.tool for each in waiting if "worker" in each.waiting_for}):
+        yield Advice(f"Start a worker that serves {tool}:", _WORKER)
+    if any("pause" in each.waiting_for for each in waiting):
+        yield Advice("Effects are paused. To let them run (name the tool if only it is paused):", ["unpause"])
+    for task in tasks:
+        if task.state in ("suspended", "invalidated") and task.live:
+            yield Advice(f"Task {task.id} is {task.state}: run its program again to resume it.", [])
+            yield Advice("Or give it up, and undo its work:", ["cancel", task.id, "--rollback"])
+    if tasks[0].state == "failed":
+        yield Advice("Run its program again for a new attempt, which starts once its obligations have settled.", [])
+
+
+def _escalated(obligation: Obligation, effect: Effect | None) -> Iterator[Advice]:
+    subject = f"{effect.id} ({effect.tool})" if effect else f"the work of task {obligation.task}"
+    if obligation.concern == "overdue":
+        yield Advice(f"To release {subject} without waiting further:", ["retry", obligation.id])
+    elif obligation.kind != "review" and obligation.attempts:
+        yield Advice(f"To try the {obligation.kind} of {subject} again:", ["retry", obligation.id])
+    if effect is None or effect.state == "waiting" or (effect.has_undo and effect.state in ("done", "undoing")):
+        yield Advice(f"To take back {subject}:", ["undo", obligation.id])
+    yield Advice(f"To let {subject} stand:", ["waive", obligation.id])
