@@ -106,14 +106,14 @@ class Run:
             report = handling.result()
         else:
             report = self._report("unknown", error="Its worker stopped." if self._stop.done() else "It timed out.")
-            _late.add(handling)
+            _late[handling] = self._job
             handling.add_done_callback(self._report_late)
             if not self._threaded:
                 handling.cancel()
         _warn_if_refused(self._link, await self._link.post(report), f"The report on {self._job.id}")
 
     def _report_late(self, handling: "asyncio.Future[Finish]") -> None:
-        _late.discard(handling)
+        del _late[handling]
         if not handling.cancelled() and handling.result().outcome != "unknown":
             self._link.post(handling.result())
 
@@ -121,6 +121,14 @@ class Run:
         return Finish(self._job.id, self._job.fence, outcome, result, error)
 
     async def _handle(self) -> Finish:
+        key = self._job.effect_key
+        may_yet_land = any(late.action == "run" and late.effect_key == key for late in list(_late.values()))
+        report = await self._attempt()
+        if may_yet_land and report.outcome == "not_found":
+            return self._report("unknown", error="It is not found, but its handler is still running.")
+        return report
+
+    async def _attempt(self) -> Finish:
         job, link = self._job, self._link
         handler = None if self._tool is None else self._tool._handlers.get(job.action)
         if self._tool is None or handler is None:
@@ -193,5 +201,5 @@ class Run:
             return self._report("done", error="It happened, but its result was too large or not JSON, and is not kept.")
 
 
-_late: set["asyncio.Future[Finish]"] = set()
+_late: dict["asyncio.Future[Finish]", Job] = {}
 """Handlers past their deadline. The event loop itself holds tasks only weakly."""

@@ -40,6 +40,8 @@ class Worker:
         self._slots = check_count(concurrency, "concurrency", 1)
         self._fingerprints: dict[str, str] = {}
         self._draining = False
+        self._received = 0
+        """The highest fence among the jobs that have reached it."""
         self._serving: asyncio.Task[EpochboardError] | None = None
         self._runs: dict[asyncio.Task[None], Run] = {}
 
@@ -89,17 +91,19 @@ class Worker:
             raise serving.result()
 
     def _announcement(self, state: Literal["serving", "draining", "gone"]) -> Serve:
-        return Serve(self.id, self._fingerprints, self._slots, self._lease, state)
+        return Serve(self.id, self._fingerprints, self._slots, self._lease, state, self._received)
 
     async def _serve(self) -> EpochboardError:
         # Handlers belong to no turn, even if the worker was started inside one.
         current_turn.set(None)
         current_step.set(None)
-        link, after = self._link, 0
+        link = self._link
         try:
             while True:
                 try:
-                    answer = await link.persist(AwaitJobs(self.id, after, MAX_WAIT), Jobs, priority="interactive")
+                    answer = await link.persist(
+                        AwaitJobs(self.id, self._received, MAX_WAIT), Jobs, priority="interactive"
+                    )
                 except Fenced:
                     await self._come_back()
                     continue
@@ -108,7 +112,7 @@ class Worker:
                     running = asyncio.create_task(run.perform(), name=f"epochboard-job-{job.id}")
                     self._runs[running] = run
                     running.add_done_callback(self._runs.pop)
-                    after = max(after, job.fence)
+                    self._received = max(self._received, job.fence)
         except EpochboardError as error:
             if not link.closed:
                 logger.error("The worker for %s has stopped: %s", ", ".join(self._tools), reason_of(error))

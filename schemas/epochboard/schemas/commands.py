@@ -204,6 +204,8 @@ class Serve(Command, frozen=True):
     slots: int = 64
     lease: float = 10.0
     state: Literal["serving", "draining", "gone"] = "serving"
+    received: int | None = None
+    """With `gone`: the highest fence among the jobs that reached it. Those above it never started."""
 
 
 class Finish(Command, frozen=True):

@@ -257,6 +257,7 @@ class Effect(Record, frozen=True):
     has_undo: bool = False
     unconfirmed: bool = False
     """A try whose confirm has not succeeded."""
+    confirmed: bool = False
     approval: str = ""
     waiting_for: str = ""
     worker: str = ""

@@ -68,15 +68,35 @@ def happen(d: Decision, effect: Effect, result: Json, why: str = "") -> None:
 
 
 def fail(d: Decision, effect: Effect, why: str) -> None:
-    advance(d, effect, "failed", why, code="EffectFailed")
+    """Its latest dispatch did not happen. If an earlier one is known to have, it is done all the same."""
+    if effect.result_at:
+        happen(d, effect, result_of(d, effect), f"an earlier dispatch happened; of the latest: {why}")
+    else:
+        advance(d, effect, "failed", why, code="EffectFailed")
 
 
 def drop(d: Decision, effect: Effect, code: Code, why: str) -> None:
     advance(d, effect, "dropped", why, code=code)
-    task = d.find(Task, effect.task) if effect.task else None
-    # Whoever drops it by hand knows; a task that thinks its work is done does not.
-    if task is not None and task.state == "completed" and not d.caller.agent:
-        ask(d, effect, "dropped", f"it was dropped after its task had completed: {why}")
+    if not d.caller.agent:  # Whoever drops it by hand knows.
+        tell_if_unheard(d, effect.id)
+
+
+def tell_if_unheard(d: Decision, id: str) -> None:
+    """A task that has completed thinks that its work is done, so a person must hear of what did not happen."""
+    effect = d.get(Effect, id)
+    task = d.find(Task, effect.task) if effect.task and not effect.happened else None
+    if task is not None and task.state == "completed":
+        what = "failed" if effect.state == "failed" else "was dropped"
+        ask(d, effect, "dropped", f"it {what} after its task had completed: {effect.reason}")
+
+
+def namesakes(d: Decision, effect: Effect) -> list[Effect]:
+    """The other effects that have had its key or position, latest first."""
+    if effect.key:
+        ids = d.history.ids("key", effect.key)
+    else:
+        ids = d.history.ids("position", effect.position) if effect.position else []
+    return [d.get(Effect, id) for id in reversed(ids) if id != effect.id]
 
 
 def result_taint(d: Decision, effect: Effect) -> str:
@@ -115,9 +135,16 @@ def named(d: Decision, name: str) -> Effect:
         return effect
     if (obligation := d.find(Obligation, name)) and obligation.effect:
         return d.get(Effect, obligation.effect)
-    if link := d.history.last_linked("key", name) or d.history.last_linked("alias", name):
+    if keyed := [d.get(Effect, id) for id in reversed(d.history.ids("key", name))]:
+        return next(filter(holds_key, keyed), keyed[0])
+    if link := d.history.last_linked("alias", name):
         return d.get(Effect, link[1])
     raise invalid(f"No effect has the id, key or alias {name[:200]!r}. `epochboard effects` shows those there are.")
+
+
+def holds_key(effect: Effect) -> bool:
+    """One that did not happen, or no longer holds, has freed its key."""
+    return effect.unsettled or effect.state == "done"
 
 
 def arguments(d: Decision, effect: Effect) -> Json:
@@ -161,7 +188,11 @@ def await_effect(d: Decision, q: queries.AwaitEffect) -> queries.Result | NotYet
         message = f"{effect.id} ({effect.tool!r}) happened, but no longer holds: it is {effect.state}."
         return queries.Result(shown, True, refusal=Refusal("CausalCascade", message, effect=effect.id, hopeless=True))
     message = f"{effect.id} ({effect.tool!r}) did not happen: {effect.reason}."
-    refusal = Refusal(effect.code or "EffectFailed", message, effect=effect.id, hopeless=True)
+    # A caller that only shares the key must not take the owner's cancellation for its own.
+    foreign = effect.code == "TaskCancelled" and q.task is not None and d.state.tasks.get(q.task.id) is not None
+    refusal = Refusal(
+        "EffectFailed" if foreign else effect.code or "EffectFailed", message, effect=effect.id, hopeless=True
+    )
     return queries.Result(shown, True, refusal=refusal)
 
 

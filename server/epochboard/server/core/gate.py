@@ -132,6 +132,8 @@ def _resource_order(d: Decision, effect: Effect) -> Obstacle | None:
             return f"an undo on {resource!r}", Wait([("Effect", undoing[0])])
         if next(iter(d.state.index.order[resource])) != effect.id:
             return f"an earlier effect on {resource!r}", Wait(line=("order", resource), rank=(effect.released,))
+    if confirming := next(obligations.confirming(d, effect.resources), None):
+        return f"{confirming.id}, which is being confirmed", Wait(effects.topics(confirming))
     return None
 
 
@@ -142,7 +144,13 @@ def _dispatch(d: Decision, effect: Effect, task: Task | None) -> Obstacle | None
     worker = workers.choose(d, effect, tool.fingerprint, repair=False)
     if worker is None:
         rank = (_RANK[task.priority if task else "normal"], effect.released)
-        return f"a worker that serves {effect.tool!r}", Wait(line=workers.line(tool.id, tool.fingerprint), rank=rank)
+        return f"a worker that serves {effect.tool!r}", Wait(
+            line=workers.line(tool.id, tool.fingerprint, repair=False), rank=rank
+        )
+    if first := next(filter(effects.holds_key, effects.namesakes(d, effect)), None):
+        why = f"{first.id}, the same call, turned out to have happened after all"
+        effects.drop(d, effect, "KeyReused", why)
+        return None
     approvals.use(d, effect)
     definition = tool.definition
     effects.advance(

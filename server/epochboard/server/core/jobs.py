@@ -18,6 +18,17 @@ from epochboard.server.core.decision import Decision, topic
 JOBS_AT_ONCE = 256
 
 
+def serve(d: Decision, c: commands.Serve) -> Done:
+    """A worker that leaves says which jobs reached it, so that the others are sent again instead of being unknown."""
+    workers.serve(d, c)
+    if c.state == "gone" and c.received is not None:
+        for effect in (d.state.effects[id] for id in d.state.index.running.of(c.worker)):
+            if effect.fence > c.received:
+                effect = replace(effect, dispatches=effect.dispatches - 1)
+                _did_not_happen(d, effect, "its worker left before it arrived")
+    return Done(d.state.epoch)
+
+
 def await_jobs(d: Decision, q: queries.AwaitJobs) -> queries.Jobs | NotYet:
     worker, state = workers.own(d, q.worker), d.state
     held: list[Effect | Obligation] = [state.effects[id] for id in state.index.running.of(worker.id)]
@@ -68,6 +79,8 @@ def alias(d: Decision, c: commands.Alias) -> Done:
     effect = effects.named(d, c.effect)
     authority.need_serve(d, effect.tool)
     limits.check_key(c.alias, "alias")
+    if link := d.history.last_linked("alias", c.alias):
+        authority.need_serve(d, d.get(Effect, link[1]).tool)
     return Done(d.emit(EffectChanged(d.caller.agent, "aliased", effect, alias=c.alias)))
 
 
@@ -93,19 +106,24 @@ def _report(d: Decision, effect: Effect, c: commands.Finish, result: Json, why: 
     if c.outcome == "done":
         effects.happen(d, effect, result, why)
     elif c.outcome == "failed":
-        effects.fail(d, effect, why or "the tool said so")
+        _fail(d, effect, why or "the tool said so")
     elif c.outcome == "unstarted":
         _did_not_happen(d, effect, "its worker never started it")
     else:
         effects.advance(d, effect, "unknown", why or "its handler gave no answer")
 
 
+def _fail(d: Decision, effect: Effect, why: str) -> None:
+    effects.fail(d, effect, why)
+    effects.tell_if_unheard(d, effect.id)
+
+
 def _did_not_happen(d: Decision, effect: Effect, why: str) -> None:
     effect = effects.release_obligation(d, effect, why)
-    if effect.dispatches < obligations.definition_of(d, effect).attempts:
+    if not effect.result_at and effect.dispatches < obligations.definition_of(d, effect).attempts:
         effects.advance(d, effect, "waiting", why)
     else:
-        effects.fail(d, effect, f"{why}, and it has been sent {effect.dispatches} times")
+        _fail(d, effect, f"{why}, and it has been sent {effect.dispatches} times")
 
 
 def _late_report(d: Decision, effect: Effect, c: commands.Finish, result: Json, why: str) -> None:
@@ -127,8 +145,13 @@ def _learn_it_happened(d: Decision, effect: Effect, result: Json, same: bool) ->
     elif effect.state in ("waiting", "failed", "dropped"):
         effects.happen(d, effects.release_obligation(d, effect, "its worker reported late"), result)
         effects.ask(d, effect, "contradiction", f"it was taken not to have happened ({effect.reason}), but it did")
-    elif not same:
-        effects.ask(d, effect, "contradiction", "it was sent again, but the earlier call had happened: check for two")
+    else:
+        if not effect.happened:
+            # It is not done while a later dispatch may still land, but whatever that one does it cannot fail now.
+            d.emit(EffectChanged(d.caller.agent, "landed", replace(effect, result_at=d.next_epoch), result=result))
+        if not same:
+            why = "it was sent again, but the earlier call had happened: check for two"
+            effects.ask(d, effect, "contradiction", why)
 
 
 def _obligation_report(d: Decision, obligation: Obligation, c: commands.Finish, result: Json, why: str) -> None:
@@ -151,9 +174,9 @@ def _succeed(d: Decision, obligation: Obligation, effect: Effect, result: Json, 
     if obligation.kind == "reconcile":
         effects.happen(d, effect, result, why)
     elif obligation.kind == "undo":
-        effects.advance(d, effect, "undone", effect.reason, unconfirmed=False, stands=False)
+        obligations.undone(d, effect)
     else:
-        d.save(replace(effect, unconfirmed=False), "confirmed")
+        d.save(replace(effect, unconfirmed=False, confirmed=True), "confirmed")
 
 
 def _late_success(d: Decision, obligation: Obligation, effect: Effect, result: Json) -> None:
@@ -166,6 +189,8 @@ def _late_success(d: Decision, obligation: Obligation, effect: Effect, result: J
         effects.ask(d, effect, "contradiction", "it was let stand, but its undo had gone through")
     elif obligation.kind == "confirm" and effect.state in ("undoing", "undone"):
         effects.ask(d, effect, "contradiction", "its confirm went through after it was to be cancelled")
+    elif obligation.kind == "confirm" and not effect.confirmed:
+        d.save(replace(effect, unconfirmed=False, confirmed=True), "confirmed")
 
 
 def _not_found(d: Decision, obligation: Obligation, effect: Effect) -> None:

@@ -4,7 +4,7 @@ Cancellation, pause and an empty budget never block it. A job is tried with back
 person. Dependants are undone before what they depend on.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -87,6 +87,13 @@ def _action(d: Decision, obligation: Obligation, effect: Effect) -> Action | Non
     return "reconcile" if definition.reconcile and attempts < definition.attempts * (1 + resends) else None
 
 
+def unserved(d: Decision, obligation: Obligation) -> bool:
+    """Whether no worker at all could take its next job."""
+    effect = d.get(Effect, obligation.effect)
+    resend = _action(d, obligation, effect) == "run"
+    return not workers.serving(d.state, effect.tool, effect.fingerprint if resend else None)
+
+
 def _start(d: Decision, obligation: Obligation) -> Wait | None:
     effect = d.get(Effect, obligation.effect)
     action = _action(d, obligation, effect)
@@ -96,7 +103,7 @@ def _start(d: Decision, obligation: Obligation) -> Wait | None:
     if action in ("undo", "confirm"):
         ahead = next(_ahead(d, effect, action), None)
         if ahead is not None:
-            return _wait(d, obligation, ahead.id, Wait([("Effect", ahead.id)]))
+            return _wait(d, obligation, ahead.id, Wait(effects.topics(ahead)))
     if action == "undo" and not obligation.ordered and (later := next(_surviving_after(d, effect), None)):
         escalate(d, obligation, f"{later.id} acted on the same resource afterwards and stands; an undo may damage it")
         return None
@@ -104,7 +111,9 @@ def _start(d: Decision, obligation: Obligation) -> Wait | None:
     fingerprint = effect.fingerprint if action == "run" else None
     worker = workers.choose(d, effect, fingerprint, repair=True)
     if worker is None:
-        line = Wait([("Tool", effect.tool)], line=workers.line(effect.tool, fingerprint), rank=(-1, effect.commit))
+        # What it needs can change while it waits: a call that is no longer wanted is asked about, not sent.
+        topics = [("Tool", effect.tool), ("Effect", effect.id), ("Task", effect.task)]
+        line = Wait(topics, line=workers.line(effect.tool, fingerprint, repair=True), rank=(effect.commit,))
         return _wait(d, obligation, f"a worker that serves {effect.tool!r}", line)
     deadline = d.now + definition_of(d, effect).timeout
     if action == "run":
@@ -129,21 +138,40 @@ def _in_flight(effect: Effect) -> bool:
     return effect.state in ("dispatched", "unknown")
 
 
+def confirming(d: Decision, resources: tuple[str, ...]) -> Iterator[Effect]:
+    """The tries on these resources whose confirm is running. Nothing else acts there meanwhile."""
+    state = d.state
+    for ids in state.index.repairing.values() if resources else ():
+        tries = (state.effects[each.effect] for id in ids if (each := state.obligations[id]).action == "confirm")
+        yield from (each for each in tries if not set(each.resources).isdisjoint(resources))
+
+
 def _ahead(d: Decision, effect: Effect, action: Action) -> Iterator[Effect]:
     """The effects that must settle first. Undos wait only for what was sent later, so they cannot deadlock."""
     for resource in effect.resources:
         yield from filter(_in_flight, (d.state.effects[id] for id in d.state.index.order.of(resource)))
+    yield from confirming(d, effect.resources)
     if action != "undo":
         return
     yield from filter(_to_be_undone, _later_on_resources(d, effect))
+    yield from _nearest(d, effect, lambda each: _in_flight(each) or (_to_be_undone(each) and each.fence > effect.fence))
+
+
+def _nearest(d: Decision, effect: Effect, wanted: Callable[[Effect], bool]) -> Iterator[Effect]:
     pending, seen = list(effect.dependants), set(effect.dependants)
     while pending:
         dependant = d.get(Effect, pending.pop())
-        if _in_flight(dependant) or (_to_be_undone(dependant) and dependant.fence > effect.fence):
+        if wanted(dependant):
             yield dependant
-        elif dependant.state != "undone" or dependant.fence < effect.fence:
+        else:
             pending += [id for id in dependant.dependants if id not in seen]
             seen.update(dependant.dependants)
+
+
+def undone(d: Decision, effect: Effect) -> None:
+    """It keeps only the dependants that are left, so that undoing a long chain does not walk it again each time."""
+    left = tuple(each.id for each in _nearest(d, effect, effects.holds_key))
+    effects.advance(d, effect, "undone", effect.reason, unconfirmed=False, stands=False, fate=None, dependants=left)
 
 
 def _later_on_resources(d: Decision, effect: Effect) -> Iterator[Effect]:

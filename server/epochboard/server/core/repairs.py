@@ -108,7 +108,9 @@ def _waive(d: Decision, effect: Effect, obligation: Obligation, why: str) -> Non
     if obligation.concern in ("overdue", "basis_changed"):
         d.save(effect, "waived", why)
         return
-    effect = replace(effect, unconfirmed=False, stands=effect.retracted > 0)
+    # A try that a person chose to keep rather than undo stands only once it is confirmed.
+    kept = obligation.concern == "retracted" and effect.has_undo
+    effect = replace(effect, unconfirmed=effect.unconfirmed and kept, stands=effect.retracted > 0)
     if effect.state == "undoing":
         effects.advance(d, effect, "done", why)
     else:
@@ -121,6 +123,6 @@ def _repair_held_retraction(d: Decision, obligation: Obligation, c: acts.Repair)
         raise invalid(f"{obligation.id} is a retraction that waits. Order it with `undo`, or refuse it with `waive`.")
     why = _because(d, "waived it" if c.act == "waive" else "ordered it", c.reason)
     if c.act == "undo":
-        retraction.carry_out(d, retraction.survey_tree(d, task), why)
+        retraction.carry_out(d, retraction.survey_tree(d, task, 0 if task.state == "cancelled" else None), why)
     effects.close(d, obligation, why, waived=c.act == "waive")
     d.save(replace(d.get(Task, task.id), retraction_held=False), "retracted" if c.act == "undo" else "waived", why)

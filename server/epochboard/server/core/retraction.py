@@ -75,6 +75,17 @@ def _at_stake(d: Decision, found: Survey) -> Iterable[tuple[Effect, bool]]:
         for effect in (d.get(Effect, id) for id in found.effects[epoch]):
             if not effect.retracted and (effect.state == "done" or effect.unsettled):
                 yield effect, _unasked(found, epoch)
+    for id in found.rolled_back:
+        began = d.get(Task, id).began
+        for effect in filter(None, map(d.state.effects.get, d.history.ids("effect", id, began))):
+            if effect.task == id and effect.has_undo and _awaits_a_person(d, effect):
+                yield effect, True
+
+
+def _awaits_a_person(d: Decision, effect: Effect) -> bool:
+    """An earlier retraction took its commit and asked what to do. Rolling its task back is the answer."""
+    obligation = d.state.obligations.get(effect.obligation)
+    return effect.fate == "ask" or (obligation is not None and obligation.concern == "retracted")
 
 
 def reach_of(d: Decision, found: Survey, expect: str, spared: str = "") -> Reach:
@@ -113,12 +124,13 @@ def summarize(
 
 def carry_out(d: Decision, found: Survey, reason: str) -> int:
     if not found.commits:
+        _doom(d, _at_stake(d, found), {}, d.state.epoch, reason)
         return d.state.epoch
     order = lineage.undo_order(d.history, found)
     turns = tuple(
         turn.id
         for turn in d.state.turns.values()
-        if any(map(found.touches, (*turn.marks, *turn.superseded))) or any(p in found.commits for p in turn.parents)
+        if any(map(found.touches, turn.seen)) or any(p in found.commits for p in turn.parents)
     )
     writes = tuple(_restored(d, written) for written in found.restored)
     epoch = d.emit(Retracted(d.caller.agent, found.named, tuple(sorted(found.commits)), writes, reason, turns))
@@ -140,8 +152,13 @@ def _doom(
     d: Decision, at_stake: Iterable[tuple[Effect, bool]], order: dict[str, tuple[str, ...]], epoch: int, reason: str
 ) -> None:
     doomed = {effect.id: unasked for effect, unasked in at_stake}
-    for id, dependants in order.items():
+    for id in doomed:
+        if id not in order:
+            d.save(replace(d.get(Effect, id), fate="undo"), "retracted", reason)
+    for id, nearest in order.items():
         effect = d.get(Effect, id)
+        # Those from an earlier retraction may not have been undone yet.
+        dependants = tuple(dict.fromkeys((*nearest, *effect.dependants)))
         if id in doomed:
             fate = None if effect.state == "undoing" else "undo" if doomed[id] else "ask"
             d.save(replace(effect, fate=fate, retracted=epoch, dependants=dependants), "retracted", reason)
@@ -149,6 +166,8 @@ def _doom(
             # It stays a link in the order, and has a fate should a late report show that it happened after all.
             fate = None if effect.happened else "ask"
             d.save(replace(effect, fate=fate, retracted=epoch, dependants=dependants), "retracted", reason)
+        elif dependants != effect.dependants:
+            d.save(replace(effect, dependants=dependants), "retracted", reason)
 
 
 def _invalidate_tasks(d: Decision, found: Survey, reason: str) -> None:

@@ -75,7 +75,7 @@ RULES: dict[type[wire.Call], Rule] = {
     # Tools and effects
     commands.Register: Rule(tools.register, recovery=True),
     commands.Unregister: Rule(tools.unregister),
-    commands.Serve: Rule(workers.serve, recovery=True),
+    commands.Serve: Rule(jobs.serve, recovery=True),
     commands.Finish: Rule(jobs.finish, recovery=True),
     commands.Alias: Rule(jobs.alias, recovery=True),
     commands.Invalidate: Rule(retraction.invalidate, recovery=True),

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from epochboard.schemas import commands, limits
 from epochboard.schemas.base import NULL, Json
-from epochboard.schemas.events import Committed
+from epochboard.schemas.events import Committed, Retracted
 from epochboard.schemas.fingerprints import digest
 from epochboard.schemas.footprints import Mark
 from epochboard.schemas.records import Effect, Task, Tool
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid
-from epochboard.server.core import authority, budgets, effects, tools
+from epochboard.server.core import authority, budgets, effects, lineage, tools
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.staleness import changed_basis
 
 MAX_EFFECTS = 1000
 
@@ -49,16 +50,14 @@ def plan(d: Decision, c: commands.Commit, task: Task | None, commit: Committed) 
         _depend(d, result, _handed(d, id, task))
     arguments: list[Json] = []
     ours: dict[str, Effect] = {}
-    last: dict[bool, str] = {}
-    """The latest effect in the turn's order that is deferred, and the latest that is not."""
+    last: dict[bool, tuple[str, ...]] = {False: (), True: ()}
+    """What the next effect must follow: among those that are deferred, and among those that are not."""
     for index, staging in enumerate(c.effects):
         args = _checked(d, staging)
-        after = (
-            () if staging.parallel else tuple(id for deferred, id in last.items() if staging.deferred or not deferred)
-        )
+        after = () if staging.parallel else last[False] + (last[True] if staging.deferred else ())
         effect = _effect(d, c, task, staging, index, args, after, commit.reads)
         identity = f"key {effect.key}" if effect.key else effect.position
-        first = ours.get(identity) or _holder(d, effect)
+        first = ours.get(identity) or _holder(d, effect, task)
         if first is None:
             result.new.append(effect)
         else:
@@ -68,7 +67,9 @@ def plan(d: Decision, c: commands.Commit, task: Task | None, commit: Committed) 
         if identity:
             ours[identity] = effect
         if not staging.parallel:
-            last[effect.deferred and not effect.released] = effect.id
+            # A shared effect keeps the place that it had, so it does not stand in for those before it here.
+            held_back = effect.deferred and not effect.released
+            last[held_back] = (effect.id,) if first is None else tuple(dict.fromkeys((*last[held_back], effect.id)))
     if task is not None:
         budgets.admit(d, task.budgets, budgets.total(effect.cost for effect in result.new))
     result.commit = replace(result.commit, arguments=tuple(arguments))
@@ -146,7 +147,7 @@ def _basis(
     if c.call and task is not None and task.basis:
         reads, at = d.history.commit(task.basis).reads, task.basis
     if staging.basis is None:
-        return tuple(dict.fromkeys(replace(mark, at=at) for mark in reads))
+        return tuple(dict.fromkeys(_advanced(d, replace(mark, at=at), task) for mark in reads))
     basis = []
     for name in dict.fromkeys(staging.basis):
         authority.need_read(d, task, name)
@@ -154,17 +155,49 @@ def _basis(
             basis.append(Mark(name, at, "outside"))
         else:
             basis.append(Mark(name, at if any(mark.covers(name) for mark in reads) else d.next_epoch))
-    return tuple(basis)
+    return tuple(_advanced(d, mark, task) for mark in basis)
 
 
-def _holder(d: Decision, effect: Effect) -> Effect | None:
-    """The effect that has this identity now. One that did not happen, or no longer holds, has freed it."""
-    if effect.key:
-        link = d.history.last_linked("key", effect.key)
-    else:
-        link = d.history.last_linked("position", effect.position) if effect.position else None
-    first = d.get(Effect, link[1]) if link else None
-    return first if first is not None and (first.unsettled or first.state == "done") else None
+def _advanced(d: Decision, mark: Mark, task: Task | None) -> Mark:
+    """A task's own writes advance its basis, and so does their retraction: else it could not resume."""
+    if task is None or mark.space == "outside" or mark.at == d.next_epoch or not changed_basis(d, (mark,), task.id):
+        return mark
+    for key in d.history.all_keys(mark.name) if mark.space == "prefix" else (mark.name,):
+        own: set[int] = set()
+        for change in d.history.changes(key, mark.at):
+            event = d.history.event(change.epoch)
+            if isinstance(event, Committed) and event.task == task.id:
+                own.add(change.epoch)
+            elif not (isinstance(event, Retracted) and own.intersection(event.commits)):
+                return mark
+    return replace(mark, at=d.next_epoch)
+
+
+def _holder(d: Decision, effect: Effect, task: Task | None) -> Effect | None:
+    """The effect that has this identity now. A late report can give it back to one that is not the latest."""
+    earlier = effects.namesakes(d, effect)
+    holder = next(filter(effects.holds_key, earlier), None)
+    if holder is None and earlier and task is not None and effect.position and _worked_around(d, earlier[0], task):
+        return earlier[0]
+    return holder
+
+
+def _worked_around(d: Decision, effect: Effect, task: Task) -> bool:
+    """Whether the task heard that this call did not happen, and then made another that holds.
+
+    A resumed task must hear the same again. If the call succeeded this time, it would have paid both ways.
+    """
+    if effect.happened or effect.retracted:
+        return False
+    ids = (
+        id
+        for each in lineage.tree(d.history, task, task.began)
+        for id in d.history.ids("effect", each.id, effect.commit)
+    )
+    return any(
+        later.created > effect.ended and effects.holds_key(later) and not later.retracted
+        for later in (d.get(Effect, id) for id in ids)
+    )
 
 
 def _shared(d: Decision, plan: Plan, wanted: Effect, first: Effect, own: bool) -> Effect:
@@ -180,7 +213,8 @@ def _shared(d: Decision, plan: Plan, wanted: Effect, first: Effect, own: bool) -
         raise RefusalError(Refusal("KeyReused", message, effect=first.id))
     if first.stands and not own:
         first = replace(first, owner=d.next_epoch, task=wanted.task, agent=wanted.agent, position=wanted.position)
-        first = replace(first, stands=False, retracted=0, dependants=())
+        owes_confirm = d.get(Tool, first.tool).definition.confirm and not first.confirmed
+        first = replace(first, stands=False, retracted=0, unconfirmed=owes_confirm)
         plan.adopted.append(first)
         plan.commit = replace(plan.commit, taint=plan.commit.taint or effects.result_taint(d, first))
     elif not own:

@@ -40,11 +40,13 @@ def _attention(d: Decision) -> Iterator[Attention]:
                 f"{each.effect} ({each.tool}): {each.reason}" if each.effect else f"task {each.task}: {each.reason}"
             )
             yield Attention(each.id, each.kind, each.created, reason, _answers(d, each), each.effect, each.task)
-        elif each.state == "waiting" and not workers.serving(state, each.tool):
+        elif each.state == "waiting" and obligations.unserved(d, each):
             reason = f"its {each.kind} of {each.effect} has no worker that serves {each.tool!r}"
             yield Attention(each.id, "worker", each.created, reason, [["worker", "MODULE"]], each.effect, each.task)
     for effect in state.effects.values():
-        if effect.waiting_for.startswith("a worker") and not workers.serving(state, effect.tool, effect.fingerprint):
+        tool = state.tools.get(effect.tool)
+        wants_worker = effect.waiting_for.startswith(("a worker", "the tool"))
+        if wants_worker and not (tool and workers.serving(state, tool.id, tool.fingerprint)):
             commands = [["worker", "MODULE"], ["undo", effect.id]]
             reason = f"no worker serves {effect.tool!r} as it is registered"
             yield Attention(effect.id, "worker", effect.created, reason, commands, effect.id, effect.task)

@@ -89,8 +89,15 @@ def _begin(d: Decision, c: commands.OpenTask, parent: Task | None, earlier: Task
     if own is None and c.budget:
         own = d.save(Budget(f"task:{c.id}", c.budget), "funded")
     shared = (*(above.budgets if above else ()), *(earlier.budgets if earlier else ()), *account)
-    depths = [c.max_depth, above.max_depth - 1 if above and above.max_depth else None]
-    widths = [c.max_children, above.max_children if above else None]
+    # A new attempt keeps the terms that its owner set, and only its owner names more delegates.
+    depths = [
+        c.max_depth,
+        above.max_depth - 1 if above and above.max_depth else None,
+        earlier.max_depth if earlier else None,
+    ]
+    widths = [c.max_children, above.max_children if above else None, earlier.max_children if earlier else None]
+    owns = earlier is None or d.caller.agent == earlier.agent or d.caller.grants.operator
+    delegates = (*(earlier.delegates if earlier else ()), *(c.delegates if owns else ()))
     task = Task(
         c.id,
         "running",
@@ -100,13 +107,13 @@ def _begin(d: Decision, c: commands.OpenTask, parent: Task | None, earlier: Task
         earlier.created if earlier else d.now,
         goal=c.goal or (earlier.goal if earlier else ""),
         ancestors=above.path if above else (),
-        delegates=tuple(dict.fromkeys((*c.delegates, *((above.agent, *above.delegates) if above else ())))),
+        delegates=tuple(dict.fromkeys((*delegates, *((above.agent, *above.delegates) if above else ())))),
         deadline=deadline,
         priority=above.priority if above else "normal",
-        allow=above.allow if above else (),
+        allow=tuple(dict.fromkeys((*(above.allow if above else ()), *(earlier.allow if earlier else ())))),
         budgets=tuple(dict.fromkeys((*([own.id] if own else ()), *shared))),
-        max_children=None if widths == [None, None] else _tightest(*widths),
-        max_depth=None if depths == [None, None] else _tightest(*depths),
+        max_children=_tightest(*widths) if set(widths) != {None} else None,
+        max_depth=_tightest(*depths) if set(depths) != {None} else None,
         max_attempts=max_attempts,
         children=earlier.children if earlier else 0,
         began=d.next_epoch,
@@ -153,21 +160,20 @@ def _held(d: Decision, c: commands.OpenTask, parent: Task | None, task: Task) ->
 
 def _unsettled(d: Decision, root: Task) -> Effect | Obligation | None:
     """What a new attempt must wait for, one that needs a person first."""
-    found: list[Effect | Obligation] = []
-    for task in lineage.tree(d.history, root, 0):
-        found += filter(None, map(d.state.obligations.get, d.history.ids("obligation", task.id)))
-        for effect in filter(None, map(d.state.effects.get, d.history.ids("effect", task.id))):
-            if obligation := d.state.obligations.get(effect.obligation):
-                found.append(obligation)
-            elif effect.state == "dispatched" or effects.key_blocked(d, effect):
-                found.append(effect)
+    tree = dict.fromkeys(task.id for task in lineage.tree(d.history, root, 0))
+    found: list[Effect | Obligation] = [each for each in d.state.obligations.values() if each.task in tree]
+    for id in tree:
+        live = filter(None, map(d.state.effects.get, d.history.ids("effect", id)))
+        found += [e for e in live if e.task == id and (e.state == "dispatched" or effects.key_blocked(d, e))]
     return min(found, key=lambda each: each.state != "escalated", default=None)
 
 
 def await_task(d: Decision, q: queries.AwaitTask) -> Ready | NotYet:
     task = named_task(d, q.task)
     topics: list[Topic] = [topic(task)]
-    if task.state == "failed" and (unsettled := _unsettled(d, task)):
+    parent = d.state.tasks.get(task.ancestors[-1]) if task.ancestors else None
+    begins_anew = task.state == "failed" or (parent is not None and task.fence < parent.began)
+    if begins_anew and (unsettled := _unsettled(d, task)):
         if isinstance(unsettled, Obligation) and unsettled.state == "escalated":
             return Ready(False, f"{unsettled.id} needs a person: {unsettled.reason}")
         topics.append(topic(unsettled))

@@ -54,21 +54,33 @@ def examine(d: Decision, worker: Worker) -> Wait | None:
     return wait
 
 
-def line(tool: str, fingerprint: str | None) -> Topic:
-    """Where jobs wait for a worker: by definition if they are forward calls, otherwise by name."""
-    return f"slot {fingerprint or ''}", tool
+def line(tool: str, fingerprint: str | None, *, repair: bool) -> Topic:
+    """Where jobs wait for a kind of slot: by definition if they are forward calls, otherwise by name."""
+    return f"{'repair' if repair else 'slot'} {fingerprint or ''}", tool
 
 
 def slot_freed(d: Decision, id: str) -> None:
     if worker := d.state.workers.get(id):
         for tool, fingerprint in worker.tools.items():
-            d.agenda.call_next(line(tool, None))
-            d.agenda.call_next(line(tool, fingerprint))
+            d.agenda.call_next(line(tool, None, repair=True))
+            d.agenda.call_next(line(tool, fingerprint, repair=True))
+            d.agenda.call_next(line(tool, fingerprint, repair=False))
+            if (attended := fingerprint.partition("@")[2]) in d.state.effects:
+                d.agenda.wake(("Effect", attended))
+                d.agenda.signal(("Effect", attended), 0)  # For a resend that waits.
 
 
 def serving(state: State, tool: str, fingerprint: str | None = None) -> list[Worker]:
     workers = (state.workers[id] for id in state.index.serving.get(tool, ()))
-    return [worker for worker in workers if not fingerprint or worker.tools[tool] == fingerprint]
+    return [worker for worker in workers if _takes(worker.tools[tool], fingerprint)]
+
+
+def _takes(announced: str, fingerprint: str | None, effect: str = "") -> bool:
+    """A worker that announces `FINGERPRINT@EFFECT` attends one effect: it takes its forward calls, and no other job."""
+    served, _, attended = announced.partition("@")
+    if attended:
+        return attended == effect and served == fingerprint
+    return not fingerprint or served == fingerprint
 
 
 def choose(d: Decision, effect: Effect, fingerprint: str | None, *, repair: bool) -> Worker | None:
@@ -76,7 +88,8 @@ def choose(d: Decision, effect: Effect, fingerprint: str | None, *, repair: bool
     jobs = d.state.index.repairing if repair else d.state.index.running
     free = [
         (worker.state == "draining", worker.session != effect.session, load, worker.id)
-        for worker in serving(d.state, effect.tool, fingerprint)
+        for worker in (d.state.workers[id] for id in d.state.index.serving.get(effect.tool, ()))
+        if _takes(worker.tools[effect.tool], fingerprint, effect.id)
         if (load := len(jobs.get(worker.id, ()))) < worker.slots and d.presence.fresh(worker.session, d.now)
     ]
     return d.state.workers[min(free)[-1]] if free else None
