@@ -1,0 +1,182 @@
+"""A blocking board. Its connection lives on a thread of its own, so leases are renewed whatever the caller does."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, Self, TypeVar, Unpack
+
+from epochboard.client.board import Board, connect
+from epochboard.client.link import BRIEFLY
+from epochboard.client.scheduled import ScheduleRun
+from epochboard.client.schedules import Schedule
+from epochboard.client.sync.parts import SyncChange, SyncTask, SyncTurn, SyncWatch, SyncWorker
+from epochboard.client.sync.proxy import Attribute, Home, Proxy, _handed_back, blocking, forward, making
+from epochboard.client.target import Target
+from epochboard.client.task import TaskOptions
+from epochboard.client.values import check_count
+from epochboard.client.watch import Change
+from epochboard.schemas.records import Priority
+
+T = TypeVar("T")
+
+_run = forward(Board.run, callback="fn")
+
+
+class _Connection:
+    """A daemon thread that holds a connection open until it is told to stop."""
+
+    def __init__(self, connecting: AbstractAsyncContextManager[Board]) -> None:
+        self.home = Home(asyncio.new_event_loop())
+        self.opened: Future[Board] = Future()
+        self._holding = self.home.loop.create_task(self._hold(connecting))
+        self._stopping = threading.Lock()
+        self._thread = threading.Thread(target=self._live, name="epochboard-client", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        if os.getpid() != self.home.pid:
+            return
+        if self._stopping.acquire(blocking=False):
+            atexit.unregister(self.close)
+            with suppress(RuntimeError):
+                self.home.loop.call_soon_threadsafe(self._holding.cancel)
+        if threading.current_thread() is not self._thread:
+            # Bounded, because a handler that ignores its cancellation must not keep the program from ending.
+            self._thread.join(3 * BRIEFLY)
+
+    async def _hold(self, connecting: AbstractAsyncContextManager[Board]) -> None:
+        try:
+            async with connecting as board:
+                self.opened.set_result(board)
+                await asyncio.Event().wait()
+        except Exception as error:
+            if not self.opened.done():
+                self.opened.set_exception(error)
+
+    def _live(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.home.loop) as runner:
+            runner.run(asyncio.wait([self._holding]))
+
+
+class SyncBoard(Proxy[Board]):
+    """Any number of threads may share it."""
+
+    name = Attribute[str]()
+    agent = Attribute[str]()
+
+    turn = making(SyncTurn, Board.turn)
+    task = making(SyncTask, Board.task)
+    watch = making(SyncWatch, Board.watch)
+    worker = making(SyncWorker, Board.worker)
+    get = blocking(Board.get)
+    entry = blocking(Board.entry)
+    scan = blocking(Board.scan)
+    epoch = blocking(Board.epoch)
+    put = blocking(Board.put)
+    delete = blocking(Board.delete)
+    register = blocking(Board.register)
+    unregister = blocking(Board.unregister)
+
+    retract = blocking(Board.retract)
+    forget = blocking(Board.forget)
+    cancel = blocking(Board.cancel)
+    invalidate = blocking(Board.invalidate)
+    approve = blocking(Board.approve)
+    deny = blocking(Board.deny)
+    resolve = blocking(Board.resolve)
+    undo = blocking(Board.undo)
+    retry = blocking(Board.retry)
+    waive = blocking(Board.waive)
+    pause = blocking(Board.pause)
+    unpause = blocking(Board.unpause)
+    configure = blocking(Board.configure)
+
+    status = blocking(Board.status)
+    conflicts = blocking(Board.conflicts)
+    tasks = blocking(Board.tasks)
+    effects = blocking(Board.effects)
+    obligations = blocking(Board.obligations)
+    approvals = blocking(Board.approvals)
+    budgets = blocking(Board.budgets)
+    tools = blocking(Board.tools)
+    explain = blocking(Board.explain)
+    why = blocking(Board.why)
+    graph = blocking(Board.graph)
+    schedule = blocking(Board.schedule)
+
+    def __init__(self, connection: _Connection, board: Board) -> None:
+        super().__init__(connection.home, board)
+        self._connection = connection
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the connection: its open turns abort, and its tasks are suspended. Closing twice does nothing."""
+        self._connection.close()
+
+    def run(
+        self,
+        fn: Callable[[SyncTurn], T],
+        attempts: int = 5,
+        interrupt: bool = False,
+        cause: Change | int | None = None,
+        max_loops: int = 8,
+        *,
+        priority: Priority | None = None,
+    ) -> T:
+        """Runs `fn(tx)` on this thread until it commits. `interrupt` stops a stale `fn` at its next call."""
+        result: T = _run(self, fn, attempts, interrupt, cause, max_loops, priority=priority)
+        return result
+
+    def run_schedule(
+        self,
+        schedule: Schedule,
+        fn: Callable[[SyncTask], Any],
+        *,
+        prefix: str = "",
+        parent: SyncTask | None = None,
+        concurrency: int = 64,
+        **options: Unpack[TaskOptions],
+    ) -> ScheduleRun:
+        """Runs each `fn(task)` on a thread of its own, since tasks that do not conflict run at once."""
+        threads = ThreadPoolExecutor(check_count(concurrency, "concurrency", 1), "epochboard-schedule")
+        aside = _handed_back(self._home, lambda call: asyncio.wrap_future(threads.submit(call)), fn)
+        above = None if parent is None else parent._inner
+        try:
+            return self._home.block(
+                lambda _: self._inner.run_schedule(
+                    schedule, aside, prefix=prefix, parent=above, concurrency=concurrency, **options
+                )
+            )
+        finally:
+            threads.shutdown(wait=False)
+
+    def history(self, key: str) -> list[SyncChange]:
+        """Oldest first."""
+        return [SyncChange._of(change) for change in self._home.block(lambda _: self._inner.history(key))]
+
+
+def connect_sync(
+    target: Target = None,
+    agent: str | None = None,
+    board: str | None = None,
+    *,
+    timeout: float = 30,
+    priority: Priority = "normal",
+) -> SyncBoard:
+    """`connect` without `await`. Use the board in a `with`, or `close()` it; the end of the program also does."""
+    connection = _Connection(connect(target, agent, board, timeout=timeout, priority=priority))
+    try:
+        return SyncBoard(connection, connection.opened.result())
+    except BaseException:
+        connection.close()
+        raise

@@ -1,0 +1,143 @@
+"""The blocking forms of what a board hands out. Each has the public names of its async form."""
+
+from collections.abc import Callable
+from typing import Any, Self, Unpack
+
+from epochboard.client.effects import DEFAULT_WAIT, EffectHandle
+from epochboard.client.errors import Conflict, InvalidInput
+from epochboard.client.holds import Hold
+from epochboard.client.plans import Choice, Plan
+from epochboard.client.sync.bridge import Back, block
+from epochboard.client.sync.proxy import Attribute, Block, Proxy, blocking, buffered, forward, making
+from epochboard.client.task import Task, TaskOptions
+from epochboard.client.turn import Turn
+from epochboard.client.watch import Change, Watch
+from epochboard.client.worker import Worker
+from epochboard.schemas.records import Amounts, Candidate, Priority
+
+_observe = forward(Turn.observe, callback="fingerprint")
+_run = forward(Task.run, callback="fn")
+_child = forward(Task.child)
+
+
+class SyncChange(Change):
+    """A `Change`, and so also a `cause`."""
+
+    @classmethod
+    def _of(cls, change: Change) -> Self:
+        own = cls.__new__(cls)
+        vars(own).update(vars(change))
+        return own
+
+    def ack(self) -> None:  # type: ignore[override]
+        """Moves the watch's cursor past this change, and so past all before it."""
+        if self._link is None:
+            raise InvalidInput("Only a change from a watch with a `cursor` can be acknowledged.")
+        block(self._link.loop, lambda _: Change.ack(self))
+
+
+class SyncWatch(Block[Watch], of=Watch):
+    close = blocking(Watch.aclose)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> SyncChange:
+        change = self._home.block(lambda _: anext(self._inner, None))
+        if change is None:
+            raise StopIteration
+        return SyncChange._of(change)
+
+
+class SyncEffectHandle(Proxy[EffectHandle], of=EffectHandle):
+    id = Attribute[str]()
+    tool = Attribute[str]()
+    result = blocking(EffectHandle.result)
+
+
+class SyncHold(Block[Hold], of=Hold):
+    id = Attribute[str]()
+    amounts = Attribute[Amounts]()
+    settle = buffered(Hold.settle)
+
+
+class SyncChoice(Block[Choice], of=Choice):
+    plan = Attribute[Plan]()
+    candidates = Attribute[tuple[Candidate, ...]]()
+    settle = buffered(Choice.settle)
+
+
+class SyncWorker(Block[Worker], of=Worker):
+    id = Attribute[str]()
+    serve_forever = blocking(Worker.serve_forever)
+
+
+class SyncTurn(Block[Turn], of=Turn):
+    id = Attribute[str]()
+    conflict = Attribute[Conflict | None]()
+
+    get = blocking(Turn.get)
+    entry = blocking(Turn.entry)
+    get_many = blocking(Turn.get_many)
+    scan = blocking(Turn.scan)
+    put = buffered(Turn.put)
+    delete = buffered(Turn.delete)
+    append = buffered(Turn.append)
+    increment = buffered(Turn.increment)
+    derive = buffered(Turn.derive)
+    stage = making(SyncEffectHandle, Turn.stage)
+    plan = buffered(Turn.plan)
+    tools = blocking(Turn.tools)
+    intend = blocking(Turn.intend)
+    until_stale = blocking(Turn.until_stale)
+    rebase = blocking(Turn.rebase)
+    commit = blocking(Turn.commit)
+    abort = blocking(Turn.abort)
+
+    @property
+    def epoch(self) -> int | None:
+        """The epoch of its commit; None if it has not committed, or if that is not known yet."""
+
+        async def look(_: Back) -> int | None:
+            return self._inner.epoch
+
+        if self._inner._epoch is not None or self._home.loop.is_closed():
+            return self._inner._epoch
+        return self._home.block(look)
+
+    def observe(self, resource: str, fingerprint: str | Callable[[], str], wait: float | None = DEFAULT_WAIT) -> None:
+        """Records a read of an outside resource. A function is asked for the fingerprint, on this thread."""
+        _observe(self, resource, fingerprint, wait)
+
+
+class SyncTask(Block[Task], of=Task):
+    id = Attribute[str]()
+    goal = Attribute[str]()
+    attempt = Attribute[int]()
+    fence = Attribute[int]()
+    resumed = Attribute[bool]()
+
+    turn = making(SyncTurn, Task.turn)
+    call = blocking(Task.call)
+    call_on_success = making(SyncEffectHandle, Task.call_on_success)
+    reserve = making(SyncHold, Task.reserve)
+    choose = making(SyncChoice, Task.choose)
+
+    def child(self, id: str, **options: Unpack[TaskOptions]) -> "SyncTask":
+        child: SyncTask = _child(self, id, **options)
+        return child
+
+    def run(
+        self,
+        name: str,
+        fn: Callable[[SyncTurn], Any],
+        attempts: int = 5,
+        interrupt: bool = False,
+        cause: Change | int | None = None,
+        max_loops: int = 8,
+        *,
+        priority: Priority | None = None,
+        type: Any = None,
+    ) -> Any:
+        """A named turn, run on this thread. A resumed task gets its recorded result without calling `fn`."""
+        return _run(self, name, fn, attempts, interrupt, cause, max_loops, priority=priority, type=type)
