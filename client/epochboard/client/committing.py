@@ -24,6 +24,7 @@ from epochboard.schemas.footprints import Cause
 from epochboard.schemas.queries import AwaitGrant
 
 if TYPE_CHECKING:
+    from epochboard.client.files.workspace import Workspace
     from epochboard.client.turn import Turn
 
 _STAYS_OPEN = (
@@ -49,6 +50,7 @@ class Committer(Reader):
     _deadline: float | None = None
     _ended_by: Conflict | None = None
     _max_loops = 8
+    _workspace: "Workspace | None" = None
 
     def __del__(self) -> None:
         if self._state == "committed" or self._state == "aborted":
@@ -70,8 +72,9 @@ class Committer(Reader):
         return self._epoch
 
     async def commit(self) -> int:
-        """All or nothing. Returns the epoch."""
-        if self._epoch is not None:
+        """All or nothing. Returns the epoch, once the turn's files are written."""
+        workspace = self._workspace
+        if self._epoch is not None and workspace is None:
             return self._epoch
         if self._awaited:
             raise InvalidInput("This turn is already being committed elsewhere.")
@@ -82,23 +85,31 @@ class Committer(Reader):
             while self._epoch is None:
                 try:
                     if self._flight is None:
+                        if workspace is not None:
+                            await workspace.prepare()
                         flight = self._launch()
                         await flight.waiter
                     else:
                         flight = self._flight
                         await link.resume(flight)
                     if not self._land(flight):
+                        self._unlock()
                         await self._await_grant(math.inf)
                 except Overloaded as error:
+                    self._unlock()
                     since = await self._back_off(error, since)
                 except Busy as busy:
+                    self._unlock()
                     deadline = deadline or monotonic() + DEFAULT_WAIT
                     if not busy.effect:
                         raise
                     if monotonic() > deadline + BRIEFLY:
                         raise errors.EffectPending(busy.message, effect=busy.effect) from None
                     await await_effect(link, busy.effect, deadline, self._held, settled=True)
-            return self._epoch
+            epoch = self._epoch
+            if workspace is not None:
+                await workspace.await_written()
+            return epoch
         except CommitUnknown as error:
             error.turn = cast("Turn", self)
             raise
@@ -107,6 +118,8 @@ class Committer(Reader):
             raise
         finally:
             self._awaited = False
+            if workspace is not None:
+                workspace.unlock()
 
     async def abort(self) -> None:
         """Ends the turn with nothing written. If its commit may have left, this first finds out what became of it."""
@@ -130,6 +143,16 @@ class Committer(Reader):
         if answer.reason and not answer.ready and deadline == math.inf:
             raise Busy(answer.reason)
         return answer.ready
+
+    def _unlock(self) -> None:
+        """Before a wait, since whoever is waited for may need the turn's roots to commit."""
+        if self._workspace is not None:
+            self._workspace.unlock()
+
+    async def _explain(self, error: EpochboardError) -> None:
+        await super()._explain(error)
+        if self._workspace is not None and isinstance(error, Conflict) and error.changes:
+            await self._workspace.explain(error)
 
     def _launch(self) -> Pending:
         if self._state != "open":

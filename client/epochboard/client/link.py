@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -44,6 +44,10 @@ _CLOSED = Refusal("Unavailable", "The connection is closed. Use the board inside
 _decode_response = msgspec.json.Decoder(Response).decode
 
 
+class Service(Protocol):
+    async def close(self) -> None: ...
+
+
 class Link:
     def __init__(
         self, address: Address, folder: Path | None, sender: Sender, timeout: float, priority: Priority, session: bool
@@ -56,6 +60,8 @@ class Link:
         self.loop = asyncio.get_running_loop()
         self.outbox = Outbox(session=session)
         self.closed = False
+        self.services: dict[str, Service] = {}
+        """What runs for as long as the connection does, by name. Each is closed while the session still stands."""
         self._ids = itertools.count(1)
         self._deferred: deque[Callable[[], object]] = deque()
         self._flushing = False
@@ -236,6 +242,7 @@ class Link:
         if self.closed:
             return
         try:
+            await asyncio.gather(*(service.close() for service in self.services.values()))
             if self.outbox.session and self.connected:
                 goodbye = self.submit(Goodbye(), "interactive", min(self.timeout, BRIEFLY))
                 self._flush()

@@ -6,8 +6,9 @@ Nothing that it buffers leaves this process before its commit.
 import asyncio
 import inspect
 import math
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from time import monotonic
+from time import monotonic, time_ns
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -31,6 +32,7 @@ from epochboard.schemas.queries import AwaitQuiet, AwaitStale, Quiet
 from epochboard.schemas.records import Priority
 
 if TYPE_CHECKING:
+    from epochboard.client.files import Files
     from epochboard.client.task import Task
 
 _ORIGINS = ("model", "user", "retrieved", "derived")
@@ -53,6 +55,7 @@ class Turn(Committer):
     ) -> None:
         super().__init__(link, link.new_id(), None if task is None else task._require_held(), priority)
         self._task = task
+        self._began = time_ns()
         self._max_loops = max_loops if max_loops == 8 else values.check_count(max_loops, "max_loops")
         if priority is not None:
             values.check_priority(priority)
@@ -203,6 +206,7 @@ class Turn(Committer):
                 taken = await made if inspect.isawaitable(made) else made
             if not isinstance(taken, str):
                 raise InvalidInput(f"A fingerprint is a string; got {type(taken).__name__}.")
+            check_key(taken, "fingerprint")
             try:
                 call = commands.Observe(resource, taken, since, turn=self.id, known=self._known, task=self._held)
                 await self._ask(call, Done)
@@ -211,6 +215,16 @@ class Turn(Committer):
                 if not busy.effect and (not since or monotonic() >= deadline):
                     raise
             await self._quiet(resource, deadline)
+
+    def files(self, root: str | os.PathLike[str], namespace: str | None = None) -> "Files":
+        """The files under a folder, in this turn's footprint. `namespace` names the folder in place of its path."""
+        # Writing files takes a worker, whose module builds on this one.
+        from epochboard.client.files.workspace import Workspace
+
+        self._require_open()
+        if self._workspace is None:
+            self._workspace = Workspace(self)
+        return self._workspace.files(root, namespace)
 
     async def until_stale(self) -> Conflict:
         """Returns the conflict as soon as the turn can no longer commit."""
@@ -269,6 +283,8 @@ class Turn(Committer):
                 footprint.versions[key] = version
         self._shown = None
         self._rebases += 1
+        if self._workspace is not None:
+            self._workspace.rebase()
         self._unstage()
 
     def _write(self, write: Write) -> None:
@@ -296,8 +312,11 @@ class Turn(Committer):
     ) -> None:
         intend = Intend(claim, likely, replaces, turn=self.id, known=self._known, task=self._held)
         release = Intend(Claim(), turn=self.id, known=True, task=self._held)
+        starts = not self._known and self._workspace is None
         try:
             if (await self._ask(intend, Granted)).granted or await self._await_grant(deadline):
+                if starts:
+                    self._began = time_ns()
                 return
         except asyncio.CancelledError:
             self._link.post(release)

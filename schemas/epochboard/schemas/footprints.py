@@ -11,6 +11,8 @@ BASES: frozenset[ChangeKind] = frozenset({"put", "delete", "forget"})
 """Writes that hide all earlier writes to their key."""
 WHOLE: frozenset[ChangeKind] = BASES | {"increment", "retract"}
 """Changes that state their key's whole value."""
+UNSEEN = "\tunseen"
+"""In a fingerprint's place: the turn writes over the resource unread, and found it changed since the turn started."""
 
 
 class Mark(Shape, frozen=True):

@@ -7,7 +7,7 @@ import msgspec
 
 from epochboard.schemas.archive import END
 from epochboard.schemas.base import NULL, Json
-from epochboard.schemas.footprints import BASES, Mark
+from epochboard.schemas.footprints import BASES, UNSEEN, Mark
 from epochboard.schemas.refusals import Code, Moved
 from epochboard.server.core.decision import Decision
 from epochboard.server.core.state import Cell, Outside, State, Turn
@@ -78,7 +78,7 @@ def stale_reads(state: State, turn: Turn, puts: Collection[str]) -> Finding | No
                 continue
             # A rebase moves the whole scan, so even the growth that it tolerates must be shown.
             found = [moved_key(state, key) for key in later]
-        elif not (found := list(_moved_outside(state, mark))):
+        elif mark.fingerprint == UNSEEN or not (found := list(_moved_outside(state, mark))):
             continue
         marks.append(mark)
         changes |= {(change.space, change.resource): change for change in found}
@@ -94,16 +94,25 @@ def write_conflicts(state: State, turn: Turn, puts: Collection[str]) -> Finding 
         read = {mark.name for mark in turn.marks if mark.space == "key"}
         scanned = tuple(mark.name for mark in turn.marks if mark.space == "prefix")
         keys = [key for key in keys if key not in read and not key.startswith(scanned)]
-    if not keys:
+    unseen = [mark for mark in turn.marks if mark.fingerprint == UNSEEN]
+    if not keys and not unseen:
         return None
-    shown = tuple(moved_key(state, key) for key in keys)
+    shown = tuple(moved_key(state, key) for key in keys) + tuple(_overwritten(state, turn, mark) for mark in unseen)
     message = f"The turn would overwrite changes that it never saw: {describe(shown)}."
-    return Finding("WriteConflict", message, shown, tuple(Mark(key, turn.start) for key in keys))
+    return Finding("WriteConflict", message, shown, (*(Mark(key, turn.start) for key in keys), *unseen))
+
+
+def _overwritten(state: State, turn: Turn, mark: Mark) -> Moved:
+    frontier = state.outside.get(mark.name, Outside())
+    known = frontier.writer and frontier.epoch > turn.start
+    epoch, agent = (frontier.epoch, frontier.agent) if known else (mark.at, "")
+    return Moved(mark.name, "outside", epoch, agent, now=_text(frontier.fingerprint))
 
 
 def _moved_outside(state: State, mark: Mark) -> Iterator[Moved]:
     frontier = state.outside.get(mark.name, Outside())
-    epoch, agent, now = frontier.epoch, frontier.agent, frontier.fingerprint
+    # With no writer, the frontier's agent only noticed the change.
+    epoch, agent, now = frontier.epoch, frontier.agent if frontier.writer else "", frontier.fingerprint
     if unsettled := state.index.order.of(mark.name):
         # Observing waits for these, so each was released after the read, and is about to change the resource.
         effect = state.effects[unsettled[-1]]
@@ -116,8 +125,12 @@ def _text(fingerprint: str) -> Json:
     return Json(msgspec.json.encode(fingerprint)) if fingerprint else NULL
 
 
+def _author(change: Moved) -> str:
+    return change.agent or ("someone outside" if change.space == "outside" else "the board")
+
+
 def describe(changes: tuple[Moved, ...]) -> str:
-    named = [f"{each.resource!r} (by {each.agent or 'the board'}, at epoch {each.epoch})" for each in changes[:3]]
+    named = [f"{each.resource!r} (by {_author(each)}, at epoch {each.epoch})" for each in changes[:3]]
     return ", ".join(named) + (f" and {len(changes) - 3} more" if len(changes) > 3 else "")
 
 

@@ -1,0 +1,11 @@
+"""Files in a turn's footprint.
+
+`view` is what a turn's user holds, and `workspace` ties it to the turn's commit. `edits` is what the log holds of a
+write, and `writing` is the tool that carries it out. Only `tree` and `preview` touch the disk.
+"""
+
+from epochboard.client.files.searching import Match
+from epochboard.client.files.view import Files
+from epochboard.client.files.writing import files_tool
+
+__all__ = ["Files", "Match", "files_tool"]
