@@ -1,4 +1,4 @@
-"""Destructive commands: show the reach of a dry run, get consent, then do exactly that reach or nothing."""
+"""Acts. A destructive one shows the reach of a dry run, gets consent, then does exactly that reach or nothing."""
 
 import asyncio
 import os
@@ -11,6 +11,7 @@ from epochboard.client.link import Link
 from epochboard.ops.cli.failures import Failure
 from epochboard.ops.cli.options import Consent
 from epochboard.ops.cli.output import clean, count, emit, facts, say, some
+from epochboard.schemas.base import Done
 from epochboard.schemas.footprints import Reach
 from epochboard.schemas.wire import Command
 
@@ -69,3 +70,10 @@ def show_reach(doing: str, reach: Reach) -> None:
     ]
     say((f"{doing}. ", "bold"), "This reaches:" if any(names for _, names in rows) else "This reaches nothing else.")
     facts(rows, indent="  ")
+
+
+def acknowledge(did: str, done: Done, as_json: bool) -> None:
+    if as_json:
+        emit(done)
+    else:
+        say(f"{did}, at epoch {done.epoch}.")

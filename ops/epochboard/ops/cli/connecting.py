@@ -31,7 +31,7 @@ _READ_ONLY: WeakSet[Link] = WeakSet()
 async def look(place: Place) -> AsyncIterator[Link]:
     """A link without a session, to a board that exists."""
     async with look_or_wait(place) as link:
-        await _require_board(place, link)
+        await require_board(place, link)
         yield link
 
 
@@ -62,7 +62,7 @@ async def act(place: Place, actor: Actor, *, create: bool = False) -> AsyncItera
         if link is None:
             raise Failure(f"No server is running on {target}. Start one with `{serve_command(Path(target))}`.")
         if not create:
-            await _require_board(place, link, acting=True)
+            await require_board(place, link, acting=True)
         elif not await board_exists(link) and link.sender.board != "default":
             note(f"Creating the board {link.sender.board!r}.")
     async with open_link(target, agent=agent, board=place.board, timeout=place.timeout) as link:
@@ -156,7 +156,8 @@ async def _serve_read_only(stack: AsyncExitStack, folder: Path, deadline: float)
         return None
 
 
-async def _require_board(place: Place, link: Link, *, acting: bool = False) -> None:
+async def require_board(place: Place, link: Link, *, acting: bool = False) -> None:
+    """Raises `NoBoardYet` for the default board, and a plain failure for any other name, which may be mistyped."""
     if await board_exists(link):
         return
     name, others = link.sender.board, ""

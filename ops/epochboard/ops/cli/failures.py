@@ -32,7 +32,7 @@ def nearest(name: str, names: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     known = list(names)
-    if close := get_close_matches(name.lower().replace("-", "_"), known, 1):
+    if close := get_close_matches(name.lower(), known, 1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(known)}."
 

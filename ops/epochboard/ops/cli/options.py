@@ -16,6 +16,9 @@ _WHERE = "Which board"
 _RECORD = "For the record"
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+ActingAs = Annotated[
+    str | None, Option("--as", metavar="NAME", help="Who acts. Left out: your user name.", rich_help_panel=_RECORD)
+]
 Data = Annotated[
     Path | None,
     Option(
@@ -74,10 +77,7 @@ class Actor:
     """Who acts, and why. The log records both."""
 
     reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why.", rich_help_panel=_RECORD)] = ""
-    acting_as: Annotated[
-        str | None,
-        Option("--as", metavar="NAME", help="Who acts. Left out: your user name.", rich_help_panel=_RECORD),
-    ] = None
+    acting_as: ActingAs = None
 
 
 @dataclass(frozen=True)

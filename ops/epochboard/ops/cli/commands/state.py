@@ -11,7 +11,7 @@ from epochboard.client.values import check_key, check_prefix, decode
 from epochboard.ops.cli.asking import carry_out
 from epochboard.ops.cli.connecting import act, look
 from epochboard.ops.cli.failures import Failure, WrongUse
-from epochboard.ops.cli.options import Actor, AsJson, Consent, Place
+from epochboard.ops.cli.options import ActingAs, Actor, AsJson, Consent, Place
 from epochboard.ops.cli.output import Part, brief, emit, moment, note, say, table, whole
 from epochboard.ops.cli.parsing import json_of, text_of
 from epochboard.ops.cli.registry import command
@@ -41,7 +41,6 @@ async def get(place: Place, key: Key, at: At = None, as_json: AsJson = False) ->
 @command("state")
 async def put(
     place: Place,
-    actor: Actor,
     key: Key,
     value: Annotated[str, Argument(metavar="VALUE", help="JSON, or - to read it from stdin.")],
     string: Annotated[bool, Option("--string", "-s", help="Take VALUE as a plain string, not as JSON.")] = False,
@@ -49,12 +48,13 @@ async def put(
         Literal["user", "model", "retrieved"], Option(help="Only agents with the user grant may write over `user`.")
     ] = "model",
     ttl: Annotated[float | None, Option(metavar="SECONDS", help="Delete it after this long.")] = None,
+    acting_as: ActingAs = None,
     as_json: AsJson = False,
 ) -> None:
     """Set a key's value."""
     check_key(key)
     parsed = text_of(value) if string else decode(json_of(value, "value", or_else=", or add --string"))
-    async with act(place, actor, create=True) as link:
+    async with act(place, Actor(acting_as=acting_as), create=True) as link:
         epoch = await Board(link).put(key, parsed, origin, ttl)
     if as_json:
         emit({"key": key, "epoch": epoch})

@@ -1,0 +1,36 @@
+"""`demo`. An example gets a server of its own in a temporary folder, so it never touches a real board."""
+
+import tempfile
+from typing import Annotated
+
+from typer import Argument, Option
+
+from epochboard.ops import demos
+from epochboard.ops.cli.failures import WrongUse, nearest
+from epochboard.ops.cli.options import AsJson
+from epochboard.ops.cli.output import emit, table
+from epochboard.ops.cli.registry import command
+
+
+@command("run")
+async def demo(
+    name: Annotated[str, Argument(metavar="[NAME]", help="An example from --list.")] = demos.TOUR,
+    list_them: Annotated[bool, Option("--list", help="List the examples.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run scripted agents on a temporary server."""
+    catalogue = demos.catalogue()
+    if list_them and as_json:
+        return emit([{"name": name, "shows": shows} for name, shows in catalogue.items()])
+    if list_them:
+        return table(("name", "shows"), catalogue.items())
+    if as_json:
+        raise WrongUse("--json goes with --list.")
+    if (name := name.replace("_", "-")) not in catalogue:
+        raise WrongUse(f"There is no example named {name!r}. {nearest(name, catalogue)}")
+
+    from epochboard.server import embedded
+
+    with tempfile.TemporaryDirectory(prefix="epochboard-") as folder:
+        async with embedded(folder) as server:
+            await demos.run(name, server.url)
