@@ -33,6 +33,7 @@ from epochboard.client.errors import (
     Unavailable,
     WriteConflict,
 )
+from epochboard.client.files import Files, Match, files_tool
 from epochboard.client.holds import Hold
 from epochboard.client.plans import Choice, Plan
 from epochboard.client.scheduled import ScheduleRun
@@ -90,6 +91,7 @@ __all__ = [
     "EpochboardError",
     "Explanation",
     "Fenced",
+    "Files",
     "Forbidden",
     "Forgotten",
     "Graph",
@@ -99,6 +101,7 @@ __all__ = [
     "KeyReused",
     "Lineage",
     "Mark",
+    "Match",
     "NotFound",
     "Obligation",
     "Overlap",
@@ -138,4 +141,5 @@ __all__ = [
     "board_tool",
     "connect",
     "connect_sync",
+    "files_tool",
 ]
