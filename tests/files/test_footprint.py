@@ -5,6 +5,7 @@ import pytest
 from epochboard.client import Conflict, EffectFailed, StaleGeneration, WriteConflict, board_tool
 from epochboard.client.files import Match
 from epochboard.client.files.tree import Tree
+from epochboard.client.files.workspace import Workspace
 from tests.files.support import contents, write
 from tests.support.waiting import until
 
@@ -245,3 +246,22 @@ async def test_a_reader_learns_of_a_write_before_its_commit(board, root):
     conflict = await tx.until_stale()
     assert isinstance(conflict, Conflict)
     assert [(each.seen, each.now) for each in conflict.changes] == [("one\n", "two\n")]
+
+
+async def test_a_rebase_past_a_change_that_was_never_shown_does_not_overwrite_it(board, root, monkeypatch):
+    tx = board.turn()
+    files = tx.files(root)
+    files.write("a.txt", await files.read("a.txt") + "mine\n")
+    (root / "a.txt").write_text("two\n")
+
+    async def interrupted(*_):
+        raise TimeoutError
+
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(Workspace, "explain", interrupted)
+        await tx.commit()
+    await tx.rebase()
+    with pytest.raises(Conflict) as refused:
+        await tx.commit()
+    assert [(each.seen, each.now) for each in refused.value.changes] == [("one\n", "two\n")]
+    assert (root / "a.txt").read_text() == "two\n"

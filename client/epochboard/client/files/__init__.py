@@ -1,7 +1,7 @@
 """Files in a turn's footprint.
 
 `view` is what a turn's user holds, and `workspace` ties it to the turn's commit. `edits` is what the log holds of a
-write, and `writing` is the tool that carries it out. Only `tree` and `preview` touch the disk.
+write, and `writing` is the tool that carries it out. `tree` keeps every path inside the root.
 """
 
 from epochboard.client.files.searching import Match

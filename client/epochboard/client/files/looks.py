@@ -12,6 +12,9 @@ from epochboard.client.effects import DEFAULT_WAIT
 from epochboard.client.files import text
 from epochboard.client.files.searching import Match, Search, fingerprint_of
 from epochboard.client.files.tree import Snapshot, Tree
+from epochboard.schemas.base import Done
+from epochboard.schemas.commands import Observe
+from epochboard.schemas.footprints import UNSEEN
 
 if TYPE_CHECKING:
     from epochboard.client.turn import Turn
@@ -52,6 +55,10 @@ class Look(ABC, Generic[T]):
     async def observe(self, turn: "Turn", wait: float = DEFAULT_WAIT) -> T:
         await turn.observe(self.resource, lambda: asyncio.to_thread(self.refresh), wait)
         return self.latest
+
+    async def disown(self, turn: "Turn") -> None:
+        """Tells the server that the resource has changed unseen, where no earlier fingerprint would show it."""
+        await turn._ask(Observe(self.resource, UNSEEN, turn=turn.id, known=True, task=turn._held), Done)
 
 
 class FileLook(Look[Snapshot]):

@@ -17,9 +17,6 @@ from epochboard.client.files.looks import FileLook, Look, SearchLook
 from epochboard.client.files.searching import Match, Search
 from epochboard.client.files.serving import Service
 from epochboard.client.files.tree import AnyPath, Snapshot, Tree
-from epochboard.schemas.base import Done
-from epochboard.schemas.commands import Observe
-from epochboard.schemas.footprints import UNSEEN
 
 if TYPE_CHECKING:
     from epochboard.client.turn import Turn
@@ -157,7 +154,7 @@ class Files:
                 look = new()
                 look.seen = await look.observe(turn)
                 if blind and look.seen.changed_ns > turn._began:
-                    await turn._ask(Observe(look.resource, UNSEEN, turn=turn.id, known=True, task=turn._held), Done)
+                    await look.disown(turn)
                     look.blind = True
                 looks[name] = look
         return looks[name]

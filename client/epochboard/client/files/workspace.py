@@ -74,6 +74,9 @@ class Workspace:
             await self._lock(files._tree.root)
         for look in await self._changed():
             await look.observe(turn)
+            if turn._rebases:
+                # If showing a conflict was cut short, the rebase moved the server further than it moved the look.
+                await look.disown(turn)
         stagings = [await asyncio.to_thread(_staging, files) for files in self._roots if files._drafts]
         staged = [(each, EffectHandle(turn._link, each.tool, None), None) for each in stagings if each is not None]
         self._handles = [handle for _, handle, _ in staged]
