@@ -10,11 +10,12 @@ import structlog
 
 from epochboard.projections.store import ProjectionDamaged
 from epochboard.schemas import limits
-from epochboard.schemas.acts import Credential, Issued, Progress, Replay
+from epochboard.schemas.acts import Credential, Export, Issued, Progress, Replay
 from epochboard.schemas.base import Shape
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
 from epochboard.schemas.reports import Tail, Viewer
 from epochboard.schemas.wire import Answer, Fetch, Report
+from epochboard.server import backups
 from epochboard.server.broker import ManagedBroker, permissions_snippet
 from epochboard.server.core.authority import grants_of
 from epochboard.server.core.sequencer import Address, Errand
@@ -96,6 +97,9 @@ class Errands:
             return await self._credential(call.agent)
         if isinstance(call, Replay):
             return await self._replay(call, epoch)
+        if isinstance(call, Export):
+            await self._projector.reach(epoch)
+            return await backups.export(self._log, call.after, self._projector.projections.position)
         if not isinstance(call, Report):
             raise TypeError(f"nothing carries out {type(call).__name__}")
         await self._projector.reach(epoch)
