@@ -103,6 +103,7 @@ RULES: dict[type[wire.Call], Rule] = {
     acts.Revoke: Rule(authority.revoke, "operator", recovery=True),
     acts.Credential: Rule(None, "operator", recovery=True),
     acts.Replay: Rule(None, "operator"),
+    acts.Export: Rule(None, "operator"),
     # Reports, which the projections narrow to the caller's grants
     reports.Tail: Rule(None, "operator"),
     reports.ListAgents: Rule(None, "operator"),
