@@ -85,10 +85,11 @@ def test_pause_holds_calls_but_no_undo(s, tool):
 def test_a_queue_of_resends_does_not_keep_calls_from_a_free_slot(s):
     s.lose_worker()
     s.serve(slots=1)
-    effects = [s.call(None, "put") for _ in range(3)]
+    effects = [s.call(None, "put") for _ in range(4)]
     s.finish(effects[0], "unknown")
     s.finish(effects[1], "unknown")
-    assert s.states(effects[2]) == ["dispatched"]
+    s.finish(effects[2])
+    assert s.states(effects[3]) == ["dispatched"]
 
 
 def test_the_basis_of_a_call_is_what_the_previous_turn_read(s):

@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from epochboard.client import EffectPending, InvalidInput, NotFound, PhantomTool, board_tool
+from epochboard.client import DidNotHappen, EffectPending, InvalidInput, NotFound, PhantomTool, board_tool
 from tests.effects.provider import settled
 from tests.support.waiting import until
 
@@ -62,6 +63,25 @@ async def test_a_sync_handler_that_still_runs_is_not_taken_for_lost_and_reports_
         go.set()
         await until(lambda: board.effects("done"))
         assert (await handle.result(), len(starts), await settled(board)) == ("late", 1, [])
+
+
+async def test_a_search_that_is_refused_says_nothing_of_the_call(board):
+    deadlines = []
+
+    @board_tool(timeout=1000, attempts=2)
+    async def pay(ctx):
+        deadlines.append(ctx.deadline)
+        raise ConnectionError
+
+    @pay.reconcile
+    async def _(ctx):
+        raise DidNotHappen("search refused")
+
+    async with board.worker(pay):
+        with pytest.raises(EffectPending, match="needs a person"):
+            await (await stage(board, pay)).result()
+    (deadline,) = deadlines
+    assert timedelta(seconds=900) < deadline - datetime.now(UTC) < timedelta(seconds=1001)
 
 
 @pytest.mark.parametrize("by_name", [True, False])

@@ -135,9 +135,12 @@ async def test_on_invalidate_rollback_undoes_the_rest_and_asks_about_the_email(b
     await trip(board, "ritz", on_invalidate="rollback")
     await settled(board)
     await board.invalidate("ritz-2", reason="overbooked")
-    (listed,) = await settled(board)
+    with pytest.raises(EffectPending, match="needs a person"):
+        await board.settled("trip")
     assert served.ledger == ["flight", "ritz", "email ritz", "undo flight"]
+    (listed,) = await settled(board)
     assert "no undo" in listed.reason
+    assert "overbooked" in listed.reason
 
 
 async def test_dependants_are_undone_first_across_agents(board, join, served):
@@ -160,5 +163,7 @@ async def test_a_deferred_effect_leaves_after_the_root_and_cannot_be_awaited_ins
         with pytest.raises(InvalidInput, match="deferred"):
             await handle.result()
         assert served.ledger == []
-    await handle.result()
+        with pytest.raises(EffectPending, match="under way"):
+            await board.settled("root", wait=0)
+    await board.settled("root")
     assert served.ledger == ["email customer"]

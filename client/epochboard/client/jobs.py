@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -146,6 +147,7 @@ class Run:
             job.basis,
             job.effect,
             job.effect_key,
+            datetime.now(UTC) + timedelta(seconds=job.deadline - link.server_time()),
             lambda ref: _Aliasing(link, Alias(job.effect, ref)),
         )
         try:
@@ -153,7 +155,8 @@ class Run:
         except _TooLate:
             return self._report("unstarted", error="Its deadline had passed before it could start.")
         except DidNotHappen as error:
-            return self._report("not_found" if job.action == "reconcile" else "failed", error=reason_of(error))
+            # From a reconciler it means that the search did not happen, which says nothing of the call.
+            return self._report("unknown" if job.action == "reconcile" else "failed", error=reason_of(error))
         except GeneratorExit:
             raise
         except BaseException as error:

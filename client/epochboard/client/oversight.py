@@ -1,12 +1,13 @@
 """The half of a board that lists, approves and repairs. The server decides who may do which."""
 
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any, get_args
 
 import msgspec
 
 from epochboard.client import values
-from epochboard.client.errors import InvalidInput
+from epochboard.client.errors import EffectPending, InvalidInput
 from epochboard.client.link import Link
 from epochboard.client.paging import list_all
 from epochboard.client.tools import AnyTool, identify
@@ -15,7 +16,7 @@ from epochboard.client.views import Approval, Effect, ToolInfo, approval_of, eff
 from epochboard.schemas import acts, commands, records, reports
 from epochboard.schemas.base import Done
 from epochboard.schemas.footprints import Reach
-from epochboard.schemas.queries import GetStatus, Status
+from epochboard.schemas.queries import AwaitTask, GetStatus, Status
 from epochboard.schemas.records import Settings
 from epochboard.schemas.wire import Command
 
@@ -76,6 +77,17 @@ class Oversight:
         """Says that a done effect, named by its id, key or alias, no longer holds."""
         invalidate = commands.Invalidate(check_key(effect, "name of an effect"), _why(reason), dry_run, _digest(expect))
         return await self._link.call(invalidate, Reach)
+
+    async def settled(self, task_id: str, wait: float | None = 60) -> None:
+        """Waits until a task has ended and its tree's effects and obligations have settled, a rollback's included.
+
+        Raises `EffectPending` past `wait`, or once all that is left needs a person.
+        """
+        id, deadline = check_key(task_id, "task's id"), monotonic() + values.check_wait(wait)
+        answer = await self._link.until(lambda seconds: AwaitTask(id, seconds, settled=True), deadline)
+        if not answer.ready:
+            why = answer.reason or "it is still under way"
+            raise EffectPending(f"The task {id!r} has not settled: {why}. See `epochboard status`.")
 
     async def approve(self, id: str, reason: str = "") -> int:
         return await self._act(acts.Decide(check_key(id, "name of an approval"), True, _why(reason)))

@@ -9,6 +9,7 @@ import types
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -56,6 +57,8 @@ class Context:
     basis: tuple[Mark, ...]
     effect: str
     effect_key: str
+    deadline: datetime
+    """When this job times out, on this machine's clock."""
     _alias: Callable[[str], Awaitable[None]] = field(repr=False)
 
     def alias(self, ref: str) -> Awaitable[None]:

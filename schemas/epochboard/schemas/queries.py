@@ -97,10 +97,11 @@ class Quiet(Shape, frozen=True):
 
 
 class AwaitTask(Query, frozen=True):
-    """Until opening the task would not be `Busy`. -> Ready"""
+    """Until opening the task would not be `Busy`; with `settled`, until nothing of its tree is open. -> Ready"""
 
     task: str
     wait: float
+    settled: bool = False
 
 
 class AwaitRoom(Query, frozen=True):

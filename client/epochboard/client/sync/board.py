@@ -92,6 +92,7 @@ class SyncBoard(Proxy[Board]):
     undo = blocking(Board.undo)
     retry = blocking(Board.retry)
     waive = blocking(Board.waive)
+    settled = blocking(Board.settled)
     pause = blocking(Board.pause)
     unpause = blocking(Board.unpause)
     configure = blocking(Board.configure)

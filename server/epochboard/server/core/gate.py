@@ -6,6 +6,7 @@ a lost grant, an overrun budget, a changed tool, a retraction or a changed basis
 
 from msgspec.structs import replace
 
+from epochboard.schemas.events import Retracted
 from epochboard.schemas.records import Budget, Effect, Task
 from epochboard.schemas.refusals import Code
 from epochboard.server.core import approvals, authority, budgets, effects, obligations, workers
@@ -70,7 +71,7 @@ def _reason_to_drop(d: Decision, effect: Effect, task: Task | None) -> tuple[Cod
     if task is not None and task.state == "cancelled":
         return "TaskCancelled", f"its task was cancelled ({task.reason})"
     if effect.fate is not None:
-        return "CausalCascade", f"its commit was retracted at epoch {effect.retracted}"
+        return "CausalCascade", _why_retracted(d, effect)
     if task is not None and effect.deferred and not effect.released and _did_not_succeed(d, effect, task):
         return "EffectFailed", "it was to follow its task's success, and the task failed"
     grants = authority.grants_of(state, effect.agent, effect.issued)
@@ -90,6 +91,13 @@ def _reason_to_drop(d: Decision, effect: Effect, task: Task | None) -> tuple[Cod
             if amount and budget.spent.get(unit, budgets.ZERO) + amount > budget.limits[unit]:
                 return "BudgetExceeded", f"budget {budget.id!r} no longer covers its {amount} {unit}"
     return approvals.refusal(d, effect)
+
+
+def _why_retracted(d: Decision, effect: Effect) -> str:
+    event = d.history.event(effect.retracted)
+    if not isinstance(event, Retracted):  # The retraction itself waits for an operator.
+        return "its task was rolled back"
+    return f"its commit was retracted at epoch {effect.retracted}{event.reason and f' ({event.reason[:500]})'}"
 
 
 def _did_not_succeed(d: Decision, effect: Effect, task: Task) -> bool:
@@ -175,8 +183,7 @@ def _after_done(d: Decision, effect: Effect) -> Wait | None:
         return Wait([("Obligation", current.id)])
     task = d.find(Task, effect.task) if effect.task and effect.unconfirmed else None
     if effect.fate is not None:
-        why = f"its commit was retracted at epoch {effect.retracted}"
-        obligations.compensate(d, effect, why, unasked=effect.fate == "undo")
+        obligations.compensate(d, effect, _why_retracted(d, effect), unasked=effect.fate == "undo")
     elif task is not None and task.state == "cancelled" and not effect.retracted:
         obligations.compensate(d, replace(effect, retracted=d.next_epoch), "its task was cancelled", unasked=True)
     elif current is None or current.concern == "overdue":

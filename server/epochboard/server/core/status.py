@@ -72,7 +72,9 @@ def _answers(d: Decision, obligation: Obligation) -> list[list[str]]:
             definition = obligations.definition_of(d, effect)
             retry = [["retry", obligation.id]] if definition.idempotent or definition.reconcile else []
             return [["resolve", effect.id, "--happened"], ["resolve", effect.id, "--not-happened"], *retry]
-        if not (effect.state == "waiting" or (effect.has_undo and effect.state in ("done", "undoing"))):
+        own = d.state.obligations.get(effect.obligation)
+        undoable = effect.state == "waiting" or (effect.has_undo and effect.state in ("done", "undoing"))
+        if not undoable or (own is not None and own.state == "running"):
             acts.remove("undo")
         if obligation.concern == "overdue" or (obligation.kind != "review" and obligation.attempts):
             acts.insert(0, "retry")

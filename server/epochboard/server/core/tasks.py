@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from epochboard.schemas import commands, limits, queries
 from epochboard.schemas.archive import step_name
 from epochboard.schemas.base import Ready
-from epochboard.schemas.records import Budget, Effect, Obligation, Task
+from epochboard.schemas.records import Budget, Effect, Obligation, Record, Task
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
 from epochboard.server.core import authority, effects, endings, lineage
 from epochboard.server.core.agenda import NotYet, Topic
@@ -170,6 +170,8 @@ def _unsettled(d: Decision, root: Task) -> Effect | Obligation | None:
 
 def await_task(d: Decision, q: queries.AwaitTask) -> Ready | NotYet:
     task = named_task(d, q.task)
+    if q.settled:
+        return _await_settled(d, task)
     topics: list[Topic] = [topic(task)]
     parent = d.state.tasks.get(task.ancestors[-1]) if task.ancestors else None
     begins_anew = task.state == "failed" or (parent is not None and task.fence < parent.began)
@@ -180,6 +182,20 @@ def await_task(d: Decision, q: queries.AwaitTask) -> Ready | NotYet:
     elif task.state != "running":
         return Ready(True)
     return NotYet(Ready(False), topics)
+
+
+def _await_settled(d: Decision, root: Task) -> Ready | NotYet:
+    state = d.state
+    tree = {task.id: task for task in lineage.tree(d.history, root, 0)}
+    owed = [each for each in state.obligations.values() if each.task in tree]
+    asked = [each for each in owed if each.state == "escalated"]
+    moving: list[Record] = [each for each in owed if each.state != "escalated"]
+    moving += [task for task in tree.values() if task.state in ("running", "suspended")]
+    own = (each for each in state.effects.values() if each.task in tree and not each.obligation)
+    moving += [each for each in own if each.unsettled or each.unconfirmed]
+    if moving:
+        return NotYet(Ready(False), [topic(moving[0])])
+    return Ready(False, f"{asked[0].id} needs a person: {asked[0].reason}") if asked else Ready(True)
 
 
 def surviving_step(d: Decision, task: Task, name: str) -> int:
