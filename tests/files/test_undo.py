@@ -163,3 +163,19 @@ async def test_a_kill_in_the_middle_of_several_files_is_never_left_half(server, 
         crash("taken-back", 3, "new new old old", "3.txt", "failed", "old old old hand"),
         crash("undo", 7, "new new old old", "", "undone", "old old old old"),
     )
+
+
+async def test_the_command_line_worker_undoes_the_write_of_a_process_that_has_left(board, server, root):
+    async with connect(server.url, board=board.name) as gone:
+        epoch = await write(gone, root, "a.txt", "written")
+    assert (await board.retract(epoch)).unserved == [f"files:{root}"]
+    module = root.parent / "serve_root.py"
+    module.write_text(f"from epochboard.client import files_tool\nrepo = files_tool({str(root)!r})\n")
+    command = ["-m", "epochboard.ops.cli", "worker", module, "--url", server.url, "--board", board.name]
+    process = await asyncio.create_subprocess_exec(sys.executable, *command)
+    try:
+        await all_effects_are(board, "undone")
+    finally:
+        process.terminate()
+        await process.wait()
+    assert (root / "a.txt").read_text() == "one\n"
