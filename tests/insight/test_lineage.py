@@ -172,3 +172,12 @@ async def test_graphviz_draws_users_text_as_text(awkward):
     assert (len(drawn["objects"]), len(drawn["edges"])) == (2, 2)
     texts = [op["text"] for op in drawn["objects"][1]["_ldraw_"] if "text" in op]
     assert texts[1] == AWKWARD.replace("\u202e", "\\u202e")
+
+
+async def test_one_wide_turn_among_many_small_ones_is_traced_whole(board):
+    keys = [f"k/{n}" for n in range(100)]
+    writers = [await board.put(key, 1) for key in keys]
+    wide = await turn(board, keys, ["sum"])
+    graph = await board.graph()
+    assert edges(graph) == {(writer, "write-read", wide, key) for writer, key in zip(writers, keys, strict=True)}
+    assert len((await board.why("sum", limit=101)).commits) == 101

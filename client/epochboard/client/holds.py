@@ -35,7 +35,7 @@ class Hold:
         self._settlement: Settle | None = None
         self._latency: float | None = None
 
-    def settle(self, *, tokens: int | None = None, **spent: values.Amount) -> None:
+    def settle(self, /, *, tokens: int | None = None, **spent: values.Amount) -> None:
         """Notes what was really spent. It is sent when the block ends; a unit left out is spent in full."""
         if self._settlement is None:
             raise InvalidInput("Settle a hold inside its `async with`.")

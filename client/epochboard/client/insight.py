@@ -45,7 +45,8 @@ class Insight:
         plan, whole = schedules.checked(steps), list[Step]()
         for start in range(0, len(plan), _AT_ONCE):
             whole += await asyncio.gather(*(_with_record(self._link, step) for step in plan[start : start + _AT_ONCE]))
-        return schedules.arrange(whole, reorder)
+        # A large plan has many pairs, and leases must be renewed meanwhile.
+        return await asyncio.to_thread(schedules.arrange, whole, reorder)
 
     async def run_schedule(
         self,

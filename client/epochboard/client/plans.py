@@ -119,7 +119,7 @@ class Choice:
         self._latency: float | None = None
         self._began = self._expected = 0.0
 
-    def settle(self, *, tokens: int | None = None, latency: float | None = None, **spent: values.Amount) -> None:
+    def settle(self, /, *, tokens: int | None = None, latency: float | None = None, **spent: values.Amount) -> None:
         """Notes what the call really cost, and that it has ended. `latency` replaces the time measured."""
         if self._hold is None:
             raise InvalidInput("Settle a choice inside its `async with`.")

@@ -209,7 +209,7 @@ class Task:
         """Logs an effect that leaves only once the task's root has completed."""
         return await self._log(tool, args, True, monotonic() + values.check_wait(wait), options)
 
-    def reserve(self, *, model: str | None = None, wait: float | None = 0, **amounts: values.Amount) -> Hold:
+    def reserve(self, /, *, model: str | None = None, wait: float | None = 0, **amounts: values.Amount) -> Hold:
         """Holds budget for the length of an `async with`."""
         return Hold(self._link, self._require_held(), amounts, model, wait)
 

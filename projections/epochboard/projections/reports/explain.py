@@ -69,6 +69,8 @@ def explain(db: Connection, report: Explain, viewer: Viewer) -> Explanation:
     held = _total([hold.amounts for hold in holds if hold.live] + unsettled)
     if budget := next((each for each in budgets if each.id == f"task:{task.id}"), None):
         spent, held = budget.spent, _total([budget.held, budget.unknown])
+    elif len(holds) >= _MOST_RECORDS or len(effects) >= _MOST_RECORDS:
+        tracer.note("What is spent and held counts only the calls shown. A task's budget counts them all.")
     ended = tracer.now()[1] if task.state in ("running", "suspended") or not task.ended else task.ended
     return Explanation(
         task=task,

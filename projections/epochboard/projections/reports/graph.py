@@ -13,7 +13,14 @@ from epochboard.projections import sql
 from epochboard.projections.blackboard import INDEX_BITS, OF_KEY, place
 from epochboard.projections.footprints import KEY, OUTSIDE, PREFIX
 from epochboard.projections.reports.paging import check_epoch
-from epochboard.projections.reports.tracing import ACTOR_AFTER, ACTOR_BEFORE, WRITER_AFTER, WRITER_BEFORE, Tracer
+from epochboard.projections.reports.tracing import (
+    ACTOR_AFTER,
+    ACTOR_BEFORE,
+    WRITER_AFTER,
+    WRITER_BEFORE,
+    Tracer,
+    fair_share,
+)
 from epochboard.projections.reports.why import check_nodes
 from epochboard.projections.sql import ERA_BITS, Connection
 from epochboard.schemas.events import Committed
@@ -27,6 +34,8 @@ _MOST_EPOCHS = 100_000
 _MOST_NAMES = 20
 _MOST_EDGES = 3000
 _MOST_EFFECTS = 500
+_MOST_TRACED = 1200
+_EARLIER = "Only the latest {} commits are shown. Ask for an earlier range to see the others."
 
 _MARKS = f"""SELECT at, epoch FROM eras CROSS JOIN marks WHERE eras.era BETWEEN {{low}} >> {ERA_BITS} AND
     {{high}} >> {ERA_BITS} AND marks.era = eras.era AND space = {{space}} AND marks.name = {{name}}
@@ -64,10 +73,12 @@ def graph(db: Connection, report: GetGraph, viewer: Viewer) -> Graph:
     else:
         epochs = _of_range(tracer, start, end, report.limit)
     epochs = sorted({epoch for epoch in epochs if start <= epoch <= end}, reverse=True)
-    cut = f"Only the latest {report.limit} commits are shown. Ask for an earlier range to see the others."
+    cut = _EARLIER.format(report.limit)
     commits = _load(tracer, list(tracer.first(epochs, report.limit, cut)), report.key, own=bool(report.task))
     edges, core = set(_edges(tracer, commits)), set(commits)
-    if report.task:
+    if report.task and len(commits) == report.limit:
+        tracer.note("There is no room for neighbouring commits.")
+    elif report.task:
         near = {epoch for edge in edges for epoch in (edge.source, edge.target)} | _readers(tracer, commits)
         near = {epoch for epoch in near - core if start <= epoch <= end}
         room, cut = report.limit - len(commits), "Some neighbouring commits are left out."
@@ -81,7 +92,8 @@ def graph(db: Connection, report: GetGraph, viewer: Viewer) -> Graph:
         if edge.source != edge.target and edge.source in commits and edge.target in commits
         if edge.kind != "follows" or (edge.source, edge.target) not in joined
     ]
-    shown = list(tracer.first(shown, _MOST_EDGES, f"Only the first {_MOST_EDGES} edges are shown."))
+    shown.sort(key=lambda edge: abs(edge.target - edge.source))
+    shown = sorted(tracer.first(shown, _MOST_EDGES, f"Only the {_MOST_EDGES} shortest edges are shown."))
     return Graph(list(_nodes(tracer, commits, tasks)), shown, tracer.hidden, tracer.cut)
 
 
@@ -106,7 +118,10 @@ def _of_key(tracer: Tracer, key: str, start: int, end: int, limit: int) -> list[
     marks = _MARKS.format(low=0, high=":end", space=":space", name=":name", order="DESC", most=limit + 1)
     for space, name in ((KEY, key), (OUTSIDE, key), *((PREFIX, key[:length]) for length in lengths)):
         parameters = {"end": end, "space": space, "name": name}
-        epochs += sql.gather(tracer.db, int, f"SELECT epoch AS item FROM ({marks})", parameters)
+        readers = sql.gather(tracer.db, int, f"SELECT epoch AS item FROM ({marks})", parameters)
+        if len(readers) > limit and min(readers) >= start:
+            tracer.note(_EARLIER.format(limit))
+        epochs += readers
     acted = tracer.records(Effect, tracer.linked("resource", [key], limit, "effects", end))
     return epochs + [effect.commit for effect in acted]
 
@@ -129,30 +144,25 @@ def _load(tracer: Tracer, epochs: list[int], only: str, own: bool) -> dict[int, 
         commits[epoch] = _Commit(time, event, reads, writes=tracer.readable((mark.name, mark) for mark in written))
     scans = (mark.name for commit in commits.values() for mark in commit.reads if mark.space == "prefix")
     under = {} if only else tracer.under(scans)
-    share = max(1500 // max(len(commits), 1), 8)
     for commit in commits.values():
+        commit.traced = [mark for mark in commit.reads if mark.space != "prefix" and only in ("", mark.name)]
         for mark in commit.reads:
-            if len(commit.traced) > share:
-                break
-            if mark.space != "prefix":
-                commit.traced += [mark] if only in ("", mark.name) else []
-            elif only:
-                commit.traced += [Mark(only, mark.at)] if mark.covers(only) else []
-            else:
-                commit.traced += [Mark(key, mark.at) for key, _ in under.get(mark.name, ())]
-        writes = [mark for mark in commit.writes if only in ("", mark.name)]
-        cut = f"Only the first {share} reads and writes of a commit are traced."
-        commit.traced, commit.writes = list(tracer.first(commit.traced, share, cut)), writes[: share + 1]
-        commit.writes = list(tracer.first(commit.writes, share, cut))
+            if mark.space == "prefix" and len(commit.traced) <= _MOST_TRACED:
+                keys = [only] if only else [key for key, _ in under.get(mark.name, ())]
+                commit.traced += [Mark(key, mark.at) for key in keys if mark.covers(key)]
+        commit.writes = [mark for mark in commit.writes if only in ("", mark.name)]
+    share = fair_share((len(marks) for each in commits.values() for marks in (each.traced, each.writes)), _MOST_TRACED)
+    cut = f"Only the first {share} reads and writes of a commit are traced."
+    for commit in commits.values():
+        commit.traced, commit.writes = (
+            list(tracer.first(marks, share, cut)) for marks in (commit.traced, commit.writes)
+        )
     return commits
 
 
 def _edges(tracer: Tracer, commits: dict[int, _Commit]) -> Iterator[Edge]:
     reads = [(epoch, mark) for epoch, commit in commits.items() for mark in commit.traced]
     writes = [(epoch, mark) for epoch, commit in commits.items() for mark in commit.writes]
-    makers = tracer.makers(mark for _, mark in reads)
-    for epoch, mark in reads:
-        yield from (Edge(maker, epoch, "write-read", mark.name, mark.space) for maker in makers[mark])
     for space, before, after in (("key", WRITER_BEFORE, WRITER_AFTER), ("outside", ACTOR_BEFORE, ACTOR_AFTER)):
         later = tracer.look_up(after, ((m.name, m.at) for _, m in reads + writes if m.space == space))
         earlier = tracer.look_up(before, ((m.name, m.at) for _, m in writes if m.space == space))
@@ -164,6 +174,9 @@ def _edges(tracer: Tracer, commits: dict[int, _Commit]) -> Iterator[Edge]:
                 yield Edge(writer, epoch, "write-write", mark.name, mark.space)
             if mark.space == space and (writer := later.get((mark.name, mark.at))):
                 yield Edge(epoch, writer, "write-write", mark.name, mark.space)
+    makers = tracer.makers(mark for _, mark in reads)
+    for epoch, mark in reads:
+        yield from (Edge(maker, epoch, "write-read", mark.name, mark.space) for maker in makers[mark])
     for epoch, commit in commits.items():
         yield from (Edge(parent, epoch, "follows", "", "key") for parent in commit.event.parents)
 

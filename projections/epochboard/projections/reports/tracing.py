@@ -79,6 +79,14 @@ def touch_of(epoch: int, agent: str, written: Written) -> Touch:
     return Touch(written.key, "key", epoch, written.kind, agent, origin, value, forgotten, bool(written.taint))
 
 
+def fair_share(sizes: Iterable[int], total: int) -> int:
+    """The most that each may have if all must fit in `total`, small ones leaving their room to large. At least 8."""
+    left = sorted(sizes, reverse=True)
+    while left and left[-1] * len(left) <= total:
+        total -= left.pop()
+    return max(total // len(left), 8) if left else 1 << 62
+
+
 class Tracer:
     def __init__(self, db: Connection, viewer: Viewer) -> None:
         self.db, self.viewer = db, viewer
@@ -216,19 +224,20 @@ class Tracer:
         return {prefix: list(self.first(sorted(keys), MOST_SCANNED, cut)) for (prefix, _), keys in found.items()}
 
     def marks(self, groups: Sequence[Iterable[Mark]], most: int) -> list[list[Mark]]:
-        """Each group's readable marks, each scan followed by a mark for each key that it covered: `most` in all."""
+        """Each group's readable marks, and then a mark for each key that its scans covered: `most` in all."""
         shown = [self.readable((mark.name, mark) for mark in dict.fromkeys(group)) for group in groups]
         under = self.under(mark.name for group in shown for mark in group if mark.space == "prefix")
-        share = max(most // max(sum(map(bool, shown)), 1), 8)
         expanded = []
         for group in shown:
-            marks = []
-            for mark in group[: share + 1]:
-                marks.append(mark)
-                if mark.space == "prefix":
+            marks: list[Mark] = []
+            for mark in group:
+                if mark.space == "prefix" and len(marks) <= most:
                     marks += [Mark(key, mark.at) for key, first in under.get(mark.name, ()) if first < mark.at]
-            expanded.append(list(self.first(marks, share, f"Only the first {share} reads of a turn are traced.")))
-        return expanded
+            expanded.append(group + marks)
+        share = fair_share(map(len, expanded), most)
+        return [
+            list(self.first(each, share, f"Only the first {share} reads of a turn are traced.")) for each in expanded
+        ]
 
     def changes(self, moments: Iterable[Moment]) -> dict[Moment, Change | None]:
         """The last change before each moment, or None if there was none. Absent if the allowance has run out."""
