@@ -6,7 +6,9 @@ A file is checked whole before any of it is used. No message shows a value from 
 
 import codecs
 import dataclasses
+import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
@@ -90,11 +92,9 @@ def merged(under: SettingsPatch, over: SettingsPatch) -> SettingsPatch:
 
 def load(path: Path) -> Config:
     try:
-        return _config(tomllib.loads(decode_text(path.read_bytes())), path.absolute().parent)
+        return _config(_parsed(decode_text(path.read_bytes())), path.absolute().parent)
     except OSError as error:
         raise WrongUse(f"Cannot read {path}: {error.strerror}.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise WrongUse(f"{path} is not valid TOML: {error}. Nothing was changed.") from None
     except WrongUse as error:
         raise WrongUse(f"{path}: {error} Nothing was changed.") from None
 
@@ -128,6 +128,17 @@ def board_patch(
     except RefusalError as error:
         raise WrongUse(str(error)) from None
     return patch
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        # With a last line ending, a mistake on the last line gets its number too.
+        return tomllib.loads(f"{text}\n")
+    except tomllib.TOMLDecodeError as error:
+        place, hint = re.search(r"at line (\d+), column (\d+)", str(error)), ""
+        if place and not (met := f"{text}\n".split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]).isascii():
+            hint = f" There is a {unicodedata.name(met, 'special character').lower()} there: retype it."
+        raise WrongUse(f"This is not valid TOML: {error}.{hint}") from None
 
 
 def _config(document: dict[str, Any], folder: Path) -> Config:
