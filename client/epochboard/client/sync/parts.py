@@ -1,14 +1,16 @@
 """The blocking forms of what a board hands out. Each has the public names of its async form."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from epochboard.client.effects import DEFAULT_WAIT, EffectHandle
 from epochboard.client.errors import Conflict, InvalidInput
+from epochboard.client.files import Files
 from epochboard.client.holds import Hold
 from epochboard.client.plans import Choice, Plan
 from epochboard.client.sync.bridge import Back, block
-from epochboard.client.sync.proxy import Attribute, Block, Proxy, blocking, buffered, forward, making
+from epochboard.client.sync.proxy import Attribute, Block, Giving, Proxy, blocking, buffered, forward, making
 from epochboard.client.task import Task, TaskOptions
 from epochboard.client.turn import Turn
 from epochboard.client.watch import Change, Watch
@@ -72,6 +74,23 @@ class SyncWorker(Block[Worker], of=Worker):
     serve_forever = blocking(Worker.serve_forever)
 
 
+class SyncFiles(Proxy[Files], of=Files):
+    root = Attribute[Path]()
+
+    resource = buffered(Files.resource)
+    read = blocking(Files.read)
+    read_bytes = blocking(Files.read_bytes)
+    glob = blocking(Files.glob)
+    grep = blocking(Files.grep)
+    write = buffered(Files.write)
+    delete = buffered(Files.delete)
+    move = buffered(Files.move)
+
+    def preview(self) -> Giving[Path]:
+        """A scratch copy of the root with the turn's edits. What is read there is not recorded."""
+        return Giving(self._home, self._inner.preview())
+
+
 class SyncTurn(Block[Turn], of=Turn):
     id = Attribute[str]()
     conflict = Attribute[Conflict | None]()
@@ -89,6 +108,7 @@ class SyncTurn(Block[Turn], of=Turn):
     plan = buffered(Turn.plan)
     tools = blocking(Turn.tools)
     intend = blocking(Turn.intend)
+    files = making(SyncFiles, Turn.files)
     until_stale = blocking(Turn.until_stale)
     rebase = blocking(Turn.rebase)
     commit = blocking(Turn.commit)
