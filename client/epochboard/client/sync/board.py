@@ -95,7 +95,8 @@ class SyncBoard(Proxy[Board]):
     settled = blocking(Board.settled)
     pause = blocking(Board.pause)
     unpause = blocking(Board.unpause)
-    configure = blocking(Board.configure)
+    configure = blocking(Board.configure)  # type: ignore[arg-type]
+    fund = blocking(Board.fund)
 
     status = blocking(Board.status)
     conflicts = blocking(Board.conflicts)

@@ -1,0 +1,18 @@
+"""Epochboard for LangGraph. docs/guides/langgraph.md describes each name."""
+
+try:
+    import langchain.agents.middleware  # noqa: F401
+    import langgraph.prebuilt  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        f"epochboard.client.langgraph needs the langgraph extra ({error}). Run: pip install 'epochboard[langgraph]'",
+        name=error.name,
+    ) from error
+
+from epochboard.client.langgraph.middleware import BoardMiddleware
+from epochboard.client.langgraph.nodes import transactional
+from epochboard.client.langgraph.rules import ToolRule, current_effect
+from epochboard.client.langgraph.store import BoardStore
+from epochboard.client.langgraph.wrappers import BoardTools
+
+__all__ = ["BoardMiddleware", "BoardStore", "BoardTools", "ToolRule", "current_effect", "transactional"]

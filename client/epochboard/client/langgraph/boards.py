@@ -1,0 +1,27 @@
+"""Either kind of board, as the async one inside it. The adapter is written once, and runs on that one's loop."""
+
+from epochboard.client.board import Board
+from epochboard.client.effects import current_turn
+from epochboard.client.errors import InvalidInput
+from epochboard.client.sync import SyncBoard
+from epochboard.client.turn import Turn
+
+AnyBoard = Board | SyncBoard
+
+
+def inner(board: AnyBoard) -> Board:
+    if isinstance(board, SyncBoard):
+        return board._inner
+    if not isinstance(board, Board):
+        raise InvalidInput(f"Give the board from `async with connect()` or connect_sync(); got {type(board).__name__}.")
+    return board
+
+
+def turn_on(board: Board) -> Turn | None:
+    """The caller's turn, if it is on this board."""
+    turn = current_turn.get()
+    if turn is None or turn._link.place != board._link.place:
+        return None
+    if turn._link is not board._link:
+        raise InvalidInput("The store and the turn around it use two connections. Give both the same board object.")
+    return turn

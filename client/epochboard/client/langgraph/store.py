@@ -1,0 +1,187 @@
+"""LangGraph's store on a board. Inside a turn it reads and writes through that turn; outside, a batch is atomic.
+
+An item's key is its labels and its own key, each escaped, joined by "/". So no two items share one, and a namespace
+is a prefix. Reading never writes: a time to live is not refreshed, since that would move a frontier.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import unquote
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    MatchCondition,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    validate_op_namespace,
+)
+
+from epochboard.client.board import Board
+from epochboard.client.errors import InvalidInput
+from epochboard.client.langgraph.boards import AnyBoard, inner, turn_on
+from epochboard.client.sync.bridge import block, hop
+from epochboard.client.turn import Turn
+from epochboard.client.values import check_key, check_prefix, check_seconds, encode
+
+STAMP = "$store"
+"""The field of a stored value that holds what an entry does not: when it was written, and whether it expires."""
+
+_UNSAFE = re.compile("[%/\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_NEVER = datetime.fromtimestamp(0, UTC)
+_ORDERS: dict[str, Callable[[float, float], bool]] = {
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+}
+
+
+class BoardStore(BaseStore):
+    supports_ttl = True
+
+    def __init__(self, board: AnyBoard, prefix: str = "") -> None:
+        """`prefix` keeps the store in one part of the board's keys."""
+        self._board = inner(board)
+        self._prefix = check_prefix(prefix)
+        self.ttl_config = {"refresh_on_read": False}
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        listed = list(ops)
+        return block(self._board._link.loop, lambda _: self._batch(listed))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        listed = list(ops)
+        return await hop(self._board._link.loop, lambda _: self._batch(listed))
+
+    def board_key(self, namespace: tuple[str, ...], key: str) -> str:
+        """The key under which the board holds an item."""
+        return self._under(namespace) + _escaped(key)
+
+    def _under(self, namespace: Iterable[str]) -> str:
+        return self._prefix + "".join(f"{_escaped(label)}/" for label in namespace)
+
+    async def _batch(self, ops: list[Op]) -> list[Result]:
+        """As in LangGraph's own stores, a batch's reads do not see its writes."""
+        for op in ops:
+            validate_op_namespace(op)
+        writes = [self._checked(op) for op in ops if isinstance(op, PutOp)]
+        turn = turn_on(self._board)
+        results = [await self._read(turn or self._board, op) for op in ops]
+        if turn is not None:
+            _write(turn, writes)
+        elif writes:
+            async with self._board.turn() as own:
+                _write(own, writes)
+        return results
+
+    def _checked(self, op: PutOp) -> tuple[str, dict[str, Any] | None, float | None]:
+        key = check_key(self.board_key(op.namespace, op.key))
+        if op.value is None:
+            return key, None, None
+        if not isinstance(op.value, Mapping) or STAMP in op.value:
+            raise InvalidInput(f"An item's value is a dict, without the field {STAMP!r}, which the store keeps.")
+        ttl = None if op.ttl is None else 60 * check_seconds(op.ttl, "ttl")
+        value = {**op.value, STAMP: {"at": datetime.now(UTC).isoformat(), "expires": ttl is not None}}
+        encode(value)
+        return key, value, ttl
+
+    async def _read(self, source: Turn | Board, op: Op) -> Result:
+        if isinstance(op, GetOp):
+            entry = await source.entry(self.board_key(op.namespace, op.key))
+            return None if entry is None else Item(**_fields(op.namespace, op.key, entry.value, op.refresh_ttl))
+        if isinstance(op, SearchOp):
+            if op.query:
+                raise NotImplementedError("BoardStore has no semantic search. Search by namespace and filter.")
+            found = await self._scan(source, op.namespace_prefix)
+            wanted = (op.filter or {}).items()
+            found = [each for each in found if all(_matches(plain(each[2]).get(k), v) for k, v in wanted)]
+            return [SearchItem(**_fields(*each, op.refresh_ttl)) for each in found[op.offset : op.offset + op.limit]]
+        if isinstance(op, ListNamespacesOp):
+            conditions = op.match_conditions or ()
+            path = next((each.path for each in conditions if each.match_type == "prefix"), ())
+            found = await self._scan(source, path[: path.index("*")] if "*" in path else path)
+            spaces = {space[: op.max_depth] for space, _, _ in found if all(_fits(space, c) for c in conditions)}
+            return sorted(spaces)[op.offset : op.offset + op.limit]
+        if not isinstance(op, PutOp):
+            raise InvalidInput(f"A store has no operation {type(op).__name__}.")
+        return None
+
+    async def _scan(self, source: Turn | Board, namespace: Iterable[str]) -> list[tuple[tuple[str, ...], str, Any]]:
+        """Leaves out keys that the store could not have made, since they could not be asked for again."""
+        found = []
+        for name, value in (await source.scan(self._under(namespace))).items():
+            try:
+                *labels, key = (unquote(part, errors="surrogatepass") for part in name[len(self._prefix) :].split("/"))
+            except UnicodeDecodeError:
+                continue
+            if labels and all(labels) and self.board_key(tuple(labels), key) == name:
+                found.append((tuple(labels), key, value))
+        return sorted(found, key=lambda each: each[:2])
+
+
+def _escaped(text: str) -> str:
+    return _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass")), text)
+
+
+def _write(turn: Turn, writes: list[tuple[str, dict[str, Any] | None, float | None]]) -> None:
+    for key, value, ttl in writes:
+        if value is None:
+            turn.delete(key)
+        else:
+            turn.put(key, value, ttl=ttl)
+
+
+def plain(stored: Any) -> dict[str, Any]:
+    """An entry as an item's value. Other agents may have written what is not a dict."""
+    return {k: v for k, v in stored.items() if k != STAMP} if isinstance(stored, dict) else {"value": stored}
+
+
+def _fields(namespace: tuple[str, ...], key: str, stored: Any, refresh: bool) -> dict[str, Any]:
+    try:
+        at, expires = datetime.fromisoformat(stored[STAMP]["at"]), stored[STAMP]["expires"]
+    except (TypeError, KeyError, ValueError):
+        at, expires = _NEVER, False
+    if refresh and expires:
+        raise NotImplementedError("BoardStore does not refresh a time to live on reading. Put the item again.")
+    return {"namespace": namespace, "key": key, "value": plain(stored), "created_at": at, "updated_at": at}
+
+
+def _matches(value: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict):
+        if any(name.startswith("$") for name in wanted):
+            return all(_compares(value, name, operand) for name, operand in wanted.items())
+        return isinstance(value, dict) and all(_matches(value.get(name), each) for name, each in wanted.items())
+    if isinstance(wanted, list | tuple):
+        return isinstance(value, list) and len(value) == len(wanted) and all(map(_matches, value, wanted))
+    return bool(value == wanted)
+
+
+def _compares(value: Any, name: str, operand: Any) -> bool:
+    if name in ("$eq", "$ne"):
+        return bool(value == operand) == (name == "$eq")
+    if name not in _ORDERS:
+        raise InvalidInput(f"A filter has no operator {name!r}. It has $eq, $ne, {', '.join(_ORDERS)}.")
+    bound = float(operand)
+    try:
+        return _ORDERS[name](float(value), bound)
+    except (TypeError, ValueError):
+        return False
+
+
+def _fits(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
+    if condition.match_type not in ("prefix", "suffix"):
+        raise InvalidInput(f"A namespace is matched by prefix or suffix; got {condition.match_type!r}.")
+    path = condition.path
+    if len(path) > len(namespace):
+        return False
+    labels = namespace[: len(path)] if condition.match_type == "prefix" else namespace[len(namespace) - len(path) :]
+    return all(wanted in ("*", label) for wanted, label in zip(path, labels, strict=True))

@@ -1,0 +1,86 @@
+"""The wrappers that make a `ToolNode`'s tools effects. The sync one and the async one run the same code."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command
+
+from epochboard.client.errors import InvalidInput
+from epochboard.client.langgraph.boards import AnyBoard, inner
+from epochboard.client.langgraph.calls import Call, Execute, Shared
+from epochboard.client.langgraph.memory import Memory
+from epochboard.client.langgraph.order import Order, field_of
+from epochboard.client.langgraph.results import Answer
+from epochboard.client.langgraph.rules import ToolRule, running_effect
+from epochboard.client.langgraph.serving import Registry
+from epochboard.client.sync.bridge import Back, block, hop
+from epochboard.client.tools import Context
+from epochboard.client.values import Amount, check_amounts, check_seconds
+
+RUN = "epochboard_task"
+"""The field of a graph's state that names the task of its run."""
+
+Reply = ToolMessage | Command[Any]
+
+
+class BoardTools:
+    """`ToolNode(tools, **BoardTools(board).wrappers)`. A tool without a rule is an effect with the default one."""
+
+    def __init__(
+        self,
+        board: AnyBoard,
+        rules: Mapping[str, ToolRule] | None = None,
+        *,
+        budget: Mapping[str, Amount] | None = None,
+        account: str | None = None,
+        wait: float = 60,
+        messages_key: str = "messages",
+    ) -> None:
+        own = inner(board)
+        self._rules = dict(rules or {})
+        if not all(isinstance(name, str) and isinstance(rule, ToolRule) for name, rule in self._rules.items()):
+            raise InvalidInput('rules is a dict of ToolRule by the name of a tool, such as {"pay": ToolRule()}.')
+        limits = None if budget is None else check_amounts(budget)
+        wait = check_seconds(wait, "wait")
+        self._shared = Shared(own, Registry(own), Memory(own), {"budget": limits, "account": account}, wait)
+        self._order = Order(messages_key)
+        self._loop = own._link.loop
+
+    @property
+    def wrappers(self) -> dict[str, Any]:
+        return {"wrap_tool_call": self.wrap_tool_call, "awrap_tool_call": self.awrap_tool_call}
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
+        def execute(request: ToolCallRequest, ctx: Context | None) -> Reply:
+            token = running_effect.set(ctx)
+            try:
+                return handler(request)
+            finally:
+                running_effect.reset(token)
+
+        answer: Reply = block(self._loop, partial(self._answer, request, execute))
+        return answer
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
+    ) -> Reply:
+        async def execute(request: ToolCallRequest, ctx: Context | None) -> Reply:
+            token = running_effect.set(ctx)
+            try:
+                return await handler(request)
+            finally:
+                running_effect.reset(token)
+
+        answer: Reply = await hop(self._loop, partial(self._answer, request, execute))
+        return answer
+
+    def _rule(self, name: str) -> ToolRule:
+        return self._rules.get(name) or self._rules.get("*") or ToolRule()
+
+    async def _answer(self, request: ToolCallRequest, execute: Execute, back: Back) -> Answer:
+        async with self._order.place(request) as place:
+            call = Call(self._shared, request, self._rule(request.tool_call["name"]), place, execute, back)
+            return await call.answer(field_of(request.state, RUN))

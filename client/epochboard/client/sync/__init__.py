@@ -1,0 +1,26 @@
+"""The client without `await`. docs/guides/sync.md describes each name."""
+
+from epochboard.client.sync.board import SyncBoard, connect_sync
+from epochboard.client.sync.parts import (
+    SyncChange,
+    SyncEffectHandle,
+    SyncFiles,
+    SyncHold,
+    SyncTask,
+    SyncTurn,
+    SyncWatch,
+    SyncWorker,
+)
+
+__all__ = [
+    "SyncBoard",
+    "SyncChange",
+    "SyncEffectHandle",
+    "SyncFiles",
+    "SyncHold",
+    "SyncTask",
+    "SyncTurn",
+    "SyncWatch",
+    "SyncWorker",
+    "connect_sync",
+]
