@@ -179,7 +179,15 @@ def _holder(d: Decision, effect: Effect, task: Task | None) -> Effect | None:
     holder = next(filter(effects.holds_key, earlier), None)
     if holder is None and earlier and task is not None and effect.position and _worked_around(d, earlier[0], task):
         return earlier[0]
+    if holder is None and task is not None:
+        return next((each for each in earlier if _denied(each, effect, task)), None)
     return holder
+
+
+def _denied(earlier: Effect, wanted: Effect, task: Task) -> bool:
+    """A denial is final for its task's attempt: a task that resumes must hear it, and not ask again."""
+    same = (earlier.task, earlier.tool, earlier.digest) == (task.id, wanted.tool, wanted.digest)
+    return same and earlier.code == "ApprovalDenied" and earlier.commit > task.began and not earlier.retracted
 
 
 def _worked_around(d: Decision, effect: Effect, task: Task) -> bool:
