@@ -28,6 +28,9 @@ async def confirm(question: str, *, yes: bool = False) -> None:
     loop.add_reader(terminal, typed.set)
     try:
         await typed.wait()
+    except asyncio.CancelledError:
+        print(file=sys.stderr)
+        raise
     finally:
         loop.remove_reader(terminal)
     if os.read(terminal, 1024).strip().lower() not in (b"y", b"yes"):

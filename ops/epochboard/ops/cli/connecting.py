@@ -16,7 +16,7 @@ from epochboard.client.errors import InvalidInput
 from epochboard.client.link import Link, open_link
 from epochboard.client.target import parse
 from epochboard.client.values import check_name, check_seconds
-from epochboard.ops.cli.failures import Failure, NoBoardYet
+from epochboard.ops.cli.failures import Failure, NoBoardYet, WrongUse
 from epochboard.ops.cli.options import Actor, Place, data_folder, user_name
 from epochboard.ops.cli.output import note, shell_word
 from epochboard.schemas.queries import Get, Page
@@ -93,6 +93,8 @@ def _checked_target(place: Place) -> str | Path:
     check_seconds(place.timeout, "--timeout")
     if place.board is not None:
         check_name(place.board, "a board")
+    if isinstance(target, Path) and target.is_file():
+        raise WrongUse(f"{target} is a file. --data takes the server's data folder.")
     if isinstance(target, Path) and not any((target / name).exists() for name in ("lock", "url", "nats")):
         found = f"No server has run in {target}" if target.exists() else f"There is no data folder at {target}"
         raise Failure(f"{found}. Start one with `{serve_command(target)}`, or name another with --data or --url.")

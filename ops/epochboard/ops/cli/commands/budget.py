@@ -22,10 +22,8 @@ from epochboard.schemas.reports import ListBudgets
 async def budget(
     place: Place,
     actor: Actor,
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="An account's name, or task:ID.")] = None,
-    limits: Annotated[
-        list[str] | None, Argument(metavar="[UNIT=LIMIT]...", help="New limits, such as usd=500.")
-    ] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="An account's name, or task:ID.")] = None,
+    limits: Annotated[list[str] | None, Argument(metavar="UNIT=LIMIT", help="New limits, such as usd=500.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show budgets, with what is spent, held and unknown. With limits, create an account or set a budget's limits."""

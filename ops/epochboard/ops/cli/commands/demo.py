@@ -14,7 +14,7 @@ from epochboard.ops.cli.registry import command
 
 @command("run")
 async def demo(
-    name: Annotated[str, Argument(metavar="[NAME]", help="An example from --list.")] = demos.TOUR,
+    name: Annotated[str, Argument(metavar="NAME", help="An example from --list.")] = demos.TOUR,
     list_them: Annotated[bool, Option("--list", help="List the examples.")] = False,
     as_json: AsJson = False,
 ) -> None:

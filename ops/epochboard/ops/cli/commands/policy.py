@@ -24,7 +24,7 @@ async def policy(
     actor: Actor,
     rules: Annotated[
         list[str] | None,
-        Argument(metavar="[TOOL=RULE]...", help="When it needs approval: always, tainted or never. '*' is any other."),
+        Argument(metavar="TOOL=RULE", help="When it needs approval: always, tainted or never. '*' is any other."),
     ] = None,
     settings: Annotated[
         list[str] | None,

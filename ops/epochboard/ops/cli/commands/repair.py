@@ -19,7 +19,7 @@ from epochboard.schemas.footprints import Reach
 from epochboard.schemas.records import Settings
 
 Named = Annotated[str, Argument(metavar="ID", help="An obligation's id, or an effect's id, key or alias.")]
-OneTool = Annotated[str | None, Argument(metavar="[TOOL]", help="Left out: every tool.")]
+OneTool = Annotated[str | None, Argument(metavar="TOOL", help="Left out: every tool.")]
 
 
 @command("repair")

@@ -23,7 +23,7 @@ Subject = Literal["all", "commands", "events"]
 
 @command("log")
 def schema(
-    subject: Annotated[Subject, Argument(metavar="[commands|events]", show_default=False)] = "all",
+    subject: Annotated[Subject, Argument(metavar="commands|events", show_default=False)] = "all",
     as_json: AsJson = True,
 ) -> None:
     """Print the JSON Schema of commands and events. Needs no server."""

@@ -65,7 +65,7 @@ async def put(
 @command("state", empty=[])
 async def ls(
     place: Place,
-    prefix: Annotated[str, Argument(metavar="[PREFIX]", show_default=False)] = "",
+    prefix: Annotated[str, Argument(metavar="PREFIX", show_default=False)] = "",
     at: At = None,
     stale: Annotated[bool, Option("--stale", help="Only derived entries whose sources have changed.")] = False,
     as_json: AsJson = False,
@@ -124,7 +124,7 @@ async def forget(
     place: Place,
     actor: Actor,
     consent: Consent,
-    key: Annotated[str | None, Argument(metavar="[KEY]")] = None,
+    key: Annotated[str | None, Argument(metavar="KEY")] = None,
     prefix: Annotated[str | None, Option("--prefix", metavar="PREFIX", help="Every key under this prefix.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -50,7 +50,7 @@ async def tasks(
 async def effects(
     place: Place,
     name: Annotated[
-        str, Argument(metavar="[EFFECT]", help="An id, key or alias, to show in full.", show_default=False)
+        str, Argument(metavar="EFFECT", help="An id, key or alias, to show in full.", show_default=False)
     ] = "",
     state: Annotated[EffectState | None, Option(help=_STATE)] = None,
     task: Annotated[str, Option(metavar="ID", help="Only this task's.", show_default=False)] = "",
