@@ -1,0 +1,58 @@
+"""Installed outside the checkout, from a wheel and from a git URL, the demo and the server work."""
+
+import os
+import shutil
+import signal
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import until
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The working tree as a commit, so that changes not yet committed are tested too."""
+    copy = tmp_path / "repository"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests", "docs"))
+    git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "All of it"]):
+        run(*git, *step)
+    return copy
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_an_installed_copy_runs_the_demo_and_serves(source, repository, tmp_path, nats_binary):
+    pip = [sys.executable, "-m", "pip"]
+    wanted = repository if source == "wheel" else f"git+{repository.as_uri()}"
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, wanted)
+    venv.create(home := tmp_path / "home")
+    run(*pip, "--python", home / "bin/python", "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
+    shutil.rmtree(repository)
+    # The dependencies are borrowed, after its own packages. The checkout is not: a path's own .pth files are not read.
+    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
+    where = {"cwd": tmp_path, "env": {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
+    epochboard = home / "bin/epochboard"
+
+    assert str(home) in run(home / "bin/python", "-c", "import epochboard.client as c; print(c.__file__)", **where)
+    assert "identical: True" in run(epochboard, "demo", **where)
+    with subprocess.Popen([epochboard, "serve"], stdout=subprocess.DEVNULL, **where) as server:
+        try:
+            await until((tmp_path / ".epochboard/url").exists)
+            run(epochboard, "put", "answer", "42", **where)
+            assert run(epochboard, "get", "answer", **where).strip() == "42"
+        finally:
+            server.send_signal(signal.SIGTERM)
+    assert server.returncode == 0
