@@ -1,0 +1,144 @@
+"""After `forget`, a value shows nowhere but in the log's own bytes."""
+
+import pytest
+
+from epochboard.client import EffectPending, Forgotten, ReachChanged, connect
+from epochboard.schemas import acts, insight, reports
+from tests.bounds.support import derive
+from tests.support.waiting import until
+
+SECRET = "lives-at-12-Example-Street"
+
+
+async def remember(board):
+    """Puts the secret into old and present values, derived entries and a recorded result."""
+    await board.put("people/7/address", f"once {SECRET}")
+    await board.put("people/7/address", SECRET)
+    async with board.turn() as tx:
+        tx.append("people/7/notes", SECRET)
+    await board.put("people/8/address", "kept-elsewhere")
+    await derive(board, "summary", "people/7/address")
+    await derive(board, "plan", "summary")
+    await derive(board, "reused", "people/7/notes")
+    await board.put("reused", "written afresh")
+    async with board.task("reader") as task:
+        await task.run("look", lambda tx: tx.get("people/7/address"))
+    return await board.epoch()
+
+
+async def everything_shown(board, at):
+    keys = ("people/7/address", "people/7/notes", "summary", "plan", "reused")
+    shown = {key: await board.history(key) for key in keys}
+    shown["past"] = [await board.scan(at=epoch) for epoch in range(1, at + 1)]
+    shown["tail"] = await board._link.call(reports.Tail(), dict)
+    for report in (insight.Why("plan", at), insight.Explain("reader")):
+        shown[type(report).__name__] = await board._link.call(report, dict)
+    last, shown["watch"] = await board.put("end", 1), []
+    async with board.watch("", start="beginning") as changes:
+        while not shown["watch"] or shown["watch"][-1].epoch < last:
+            shown["watch"].append(await anext(changes))
+    return {where: SECRET in repr(what) for where, what in shown.items()}
+
+
+async def test_a_preview_changes_nothing_and_is_what_gets_done(board):
+    await remember(board)
+    epoch = await board.epoch()
+    preview = await board.forget(prefix="people/7/", dry_run=True)
+    assert (preview.keys, preview.tasks) == (["people/7/address", "people/7/notes", "plan", "summary"], ["reader"])
+    assert await board.epoch() == epoch
+
+    await derive(board, "later", "plan")
+    with pytest.raises(ReachChanged):
+        await board.forget(prefix="people/7/", expect=preview)
+    await board.forget(prefix="people/7/", expect=await board.forget(prefix="people/7/", dry_run=True))
+    assert await board.scan() == {"people/8/address": "kept-elsewhere", "reused": "written afresh"}
+
+
+async def test_no_view_of_the_past_shows_it(board):
+    at = await remember(board)
+    assert all((await everything_shown(board, at)).values())
+    await board.forget(prefix="people/7/")
+    assert not any((await everything_shown(board, at)).values())
+
+
+async def test_the_files_lose_it_and_no_rebuild_or_restart_brings_it_back(own_server):
+    def files_with(text):
+        found = []
+        for path in (own_server.folder / "boards").rglob("*"):
+            try:
+                found += [path.name] if path.is_file() and text.encode() in path.read_bytes() else []
+            except FileNotFoundError:
+                continue
+        return found
+
+    async with connect(own_server.folder, "operator") as board:
+        at = await remember(board)
+    await own_server.stop()
+    assert {"snapshot", "projections.sqlite"} <= set(files_with(SECRET))
+
+    await own_server.start()
+    async with connect(own_server.folder, "operator") as board:
+        await board.forget(prefix="people/7/")
+        await until(lambda: not files_with(SECRET), timeout=20)
+
+        async def rebuilt():
+            return (await board._link.call(acts.Replay("run", "rebuild"), acts.Progress)).finished
+
+        await until(rebuilt)
+        await until(lambda: not files_with(SECRET), timeout=20)
+    await own_server.kill()
+    await own_server.start()
+    async with connect(own_server.folder, "operator") as board:
+        assert not any((await everything_shown(board, at)).values())
+    assert (files_with(SECRET), bool(files_with("kept-elsewhere"))) == ([], True)
+
+
+@pytest.mark.parametrize("target", [{"key": "people/7"}, {"prefix": "people/"}])
+@pytest.mark.parametrize("exists", [True, False])
+async def test_an_earlier_turn_cannot_write_there(board, target, exists):
+    if exists:
+        await board.put("people/7", SECRET)
+    with pytest.raises(Forgotten):
+        async with board.turn() as tx:
+            await tx.get("something-else")
+            await board.forget(**target)
+            tx.put("people/7", SECRET)
+    await board.put("people/7", "told anew")
+
+
+async def test_a_turn_and_a_task_that_read_it_are_told(board):
+    await board.put("person", SECRET)
+    with pytest.raises(EffectPending):
+        async with board.task("t") as task:
+            await task.run("look", lambda tx: tx.get("person"))
+            raise EffectPending("suspends it")
+    with pytest.raises(Forgotten):
+        async with board.turn() as tx:
+            tx.put("copy", await tx.get("person"))
+            await board.forget("person")
+    with pytest.raises(Forgotten):
+        await board.task("t").__aenter__()
+
+
+async def test_a_completed_child_does_not_replay_a_redacted_result(board):
+    async def work():
+        async with board.task("parent") as parent:
+            async with parent.child("child") as child:
+                await child.run("look", lambda tx: tx.get("person"))
+            raise EffectPending("suspends it")
+
+    await board.put("person", SECRET)
+    with pytest.raises(EffectPending):
+        await work()
+    await board.forget("person")
+    with pytest.raises(Forgotten):
+        await work()
+
+
+async def test_no_retraction_brings_it_back(board):
+    await board.put("person", SECRET)
+    overwrite = await board.put("person", "moved")
+    await board.forget("person")
+    for epoch in (await board.put("person", "told anew"), overwrite):
+        await board.retract(epoch)
+        assert await board.get("person") is None
