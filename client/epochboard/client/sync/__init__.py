@@ -3,6 +3,7 @@
 from epochboard.client.sync.board import SyncBoard, connect_sync
 from epochboard.client.sync.parts import (
     SyncChange,
+    SyncChoice,
     SyncEffectHandle,
     SyncFiles,
     SyncHold,
@@ -15,6 +16,7 @@ from epochboard.client.sync.parts import (
 __all__ = [
     "SyncBoard",
     "SyncChange",
+    "SyncChoice",
     "SyncEffectHandle",
     "SyncFiles",
     "SyncHold",

@@ -60,13 +60,13 @@ class SyncEffectHandle(Proxy[EffectHandle], of=EffectHandle):
 class SyncHold(Block[Hold], of=Hold):
     id = Attribute[str]()
     amounts = Attribute[Amounts]()
-    settle = buffered(Hold.settle)  # type: ignore[arg-type]
+    settle = buffered(Hold.settle)
 
 
 class SyncChoice(Block[Choice], of=Choice):
     plan = Attribute[Plan]()
     candidates = Attribute[tuple[Candidate, ...]]()
-    settle = buffered(Choice.settle)  # type: ignore[arg-type]
+    settle = buffered(Choice.settle)
 
 
 class SyncWorker(Block[Worker], of=Worker):
@@ -91,22 +91,6 @@ class SyncFiles(Proxy[Files], of=Files):
         return Giving(self._home, self._inner.preview())
 
 
-class SyncFiles(Proxy[Files], of=Files):
-    root = Attribute[Path]()
-    resource = buffered(Files.resource)
-    read = blocking(Files.read)
-    read_bytes = blocking(Files.read_bytes)
-    glob = blocking(Files.glob)
-    grep = blocking(Files.grep)
-    write = buffered(Files.write)
-    delete = buffered(Files.delete)
-    move = buffered(Files.move)
-
-    def preview(self) -> Giving[Path]:
-        """A scratch copy of the root with the turn's edits, for the length of a `with`."""
-        return Giving(self._home, self._inner.preview())
-
-
 class SyncTurn(Block[Turn], of=Turn):
     id = Attribute[str]()
     conflict = Attribute[Conflict | None]()
@@ -121,7 +105,6 @@ class SyncTurn(Block[Turn], of=Turn):
     increment = buffered(Turn.increment)
     derive = buffered(Turn.derive)
     stage = making(SyncEffectHandle, Turn.stage)
-    files = making(SyncFiles, Turn.files)
     plan = buffered(Turn.plan)
     tools = blocking(Turn.tools)
     intend = blocking(Turn.intend)
@@ -157,7 +140,7 @@ class SyncTask(Block[Task], of=Task):
     turn = making(SyncTurn, Task.turn)
     call = blocking(Task.call)
     call_on_success = making(SyncEffectHandle, Task.call_on_success)
-    reserve = making(SyncHold, Task.reserve)  # type: ignore[arg-type]
+    reserve = making(SyncHold, Task.reserve)
     choose = making(SyncChoice, Task.choose)
 
     def child(self, id: str, **options: Unpack[TaskOptions]) -> "SyncTask":
