@@ -41,6 +41,7 @@ from epochboard.client.schedules import Overlap, Schedule, Step
 from epochboard.client.sync import (
     SyncBoard,
     SyncChange,
+    SyncChoice,
     SyncEffectHandle,
     SyncFiles,
     SyncHold,
@@ -119,6 +120,7 @@ __all__ = [
     "Step",
     "SyncBoard",
     "SyncChange",
+    "SyncChoice",
     "SyncEffectHandle",
     "SyncFiles",
     "SyncHold",
