@@ -1,9 +1,12 @@
 """After `forget`, a value shows nowhere but in the log's own bytes."""
 
+import asyncio
+
 import pytest
 
 from epochboard.client import EffectPending, Forgotten, ReachChanged, connect
 from epochboard.schemas import acts, insight, reports
+from epochboard.server import embedded, snapshot_file
 from tests.bounds.support import derive
 from tests.support.waiting import until
 
@@ -91,6 +94,25 @@ async def test_the_files_lose_it_and_no_rebuild_or_restart_brings_it_back(own_se
     async with connect(own_server.folder, "operator") as board:
         assert not any((await everything_shown(board, at)).values())
     assert (files_with(SECRET), bool(files_with("kept-elsewhere"))) == ([], True)
+
+
+async def test_a_snapshot_that_was_being_written_does_not_keep_it(tmp_path, monkeypatch):
+    write, go, written = snapshot_file.write, asyncio.Event(), []
+
+    async def slow_write(path, *arguments):
+        if path.is_relative_to(tmp_path):
+            await go.wait()
+        await write(path, *arguments)
+        written.append(path)
+
+    monkeypatch.setattr(snapshot_file, "write", slow_write)
+    async with embedded(tmp_path) as server, connect(server.url) as board:
+        await board.put("second", SECRET)
+        for key in ("first", "second"):
+            await board.forget(key)
+        go.set()
+        await until(lambda: any(path.is_relative_to(tmp_path) for path in written))
+        await until(lambda: not any(SECRET.encode() in path.read_bytes() for path in tmp_path.rglob("snapshot")), 5)
 
 
 @pytest.mark.parametrize("target", [{"key": "people/7"}, {"prefix": "people/"}])

@@ -1,9 +1,9 @@
 """A board, as one agent sees it through one connection. It belongs to the event loop that opened it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from epochboard.client import attempts as attempting
 from epochboard.client.errors import InvalidInput
@@ -45,6 +45,30 @@ class Board(Oversight, Insight):
     def turn(self, cause: Change | int | None = None, max_loops: int = 8, *, priority: Priority | None = None) -> Turn:
         """One read, generate, commit cycle. In `async with`, it commits on exit and an exception aborts it."""
         return Turn(self._link, None, cause, max_loops, priority)
+
+    @overload
+    async def run(
+        self,
+        fn: Callable[[Turn], Awaitable[T]],
+        attempts: int = 5,
+        interrupt: bool = False,
+        cause: Change | int | None = None,
+        max_loops: int = 8,
+        *,
+        priority: Priority | None = None,
+    ) -> T: ...
+
+    @overload
+    async def run(
+        self,
+        fn: Callable[[Turn], T],
+        attempts: int = 5,
+        interrupt: bool = False,
+        cause: Change | int | None = None,
+        max_loops: int = 8,
+        *,
+        priority: Priority | None = None,
+    ) -> T: ...
 
     async def run(
         self,
