@@ -146,6 +146,8 @@ class Committed(TurnEvent, frozen=True, tag="commit"):
     taint: str = ""
     rests_on: tuple[str, ...] = ()
     anomalies: tuple[Anomaly, ...] = ()
+    max_loops: int = 8
+    """The turn's own bound on `chain`, so that the log alone tells whether it kept to it."""
 
 
 class Retracted(BaseEvent, frozen=True, tag="retraction"):

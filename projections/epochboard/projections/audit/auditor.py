@@ -1,0 +1,93 @@
+"""Hands each event to the checks that it concerns. Memory holds open turns, unsettled effects and the tools."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import closing
+
+from epochboard.projections.audit.budgets import Budgets
+from epochboard.projections.audit.effects import Effects
+from epochboard.projections.audit.findings import Finding, Kind, Verdict
+from epochboard.projections.audit.past import Past
+from epochboard.projections.audit.turns import Registry, Turns
+from epochboard.schemas import events
+
+
+class Auditor:
+    """Feed it a whole log from epoch 1, in order. It keeps `witnesses` findings of each kind, and counts all."""
+
+    def __init__(self, witnesses: int = 20) -> None:
+        # With no name, SQLite keeps what outgrows its cache in a file that nobody else can open.
+        self._db = db = sqlite3.connect("")
+        db.execute("PRAGMA journal_mode = OFF")
+        self._past = past = Past(db)
+        self._turns, self._effects, self._budgets = Turns(db, past), Effects(db, past), Budgets(db)
+        self._registry: Registry = {}
+        self._witnesses = witnesses
+        self._counts: Counter[Kind] = Counter()
+        self._findings: list[Finding] = []
+        self._epoch = self._commits = 0
+
+    def feed(self, logged: events.Logged) -> None:
+        if logged.epoch != self._epoch + 1:
+            raise ValueError(f"an audit takes every event in order, and epoch {logged.epoch} followed {self._epoch}")
+        self._epoch = logged.epoch
+        self._note(self._check(logged.epoch, logged.event), self._counts, self._findings)
+
+    def verdict(self) -> Verdict:
+        """On the log so far, which must end where a batch does."""
+        counts, findings = self._counts.copy(), self._findings.copy()
+        self._note(self._effects.exposed(), counts, findings)
+        findings.sort(key=lambda finding: finding.epoch)
+        return Verdict(self._epoch, self._commits, self._effects.count, dict(counts), findings)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _note(self, found: Iterable[Finding], counts: Counter[Kind], findings: list[Finding]) -> None:
+        for finding in found:
+            counts[finding.kind] += 1
+            if counts[finding.kind] <= self._witnesses:
+                findings.append(finding)
+
+    def _check(self, epoch: int, event: events.Event) -> Iterable[Finding]:
+        found: Iterable[Finding] = ()
+        match event:
+            case events.WasRead():
+                self._turns.read(epoch, event, self._registry)
+            case events.Committed():
+                self._commits += 1
+                found = self._turns.commit(epoch, event, self._registry)
+            case events.EffectChanged(record=effect):
+                found = self._effects.change(epoch, effect, self._registry) + self._budgets.effect(epoch, effect)
+            case events.Rebased():
+                self._turns.rebase(event)
+            case events.Aborted():
+                self._turns.abort(event.turn)
+            case events.Retracted():
+                found = self._turns.retract(epoch, event)
+                self._past.add_writes(epoch, event.agent, event.writes, committed=False)
+            case events.Staled():
+                self._turns.staled(epoch, event.cause)
+                self._past.add_writes(epoch, event.agent, event.writes, committed=False)
+            case events.Expired() | events.Forgot():
+                self._past.add_writes(epoch, event.agent, event.writes, committed=False)
+            case events.Observed(moved=True):
+                self._past.add_move(event.resource, epoch, event.agent)
+            case events.ToolChanged(record=tool):
+                others = {name: each for name, each in self._registry.items() if name != tool.id}
+                self._registry = others if tool.removed else others | {tool.id: tool.fingerprint}
+            case events.ObligationChanged(record=obligation):
+                self._effects.oblige(epoch, obligation)
+            case events.BudgetChanged(record=budget):
+                self._budgets.limit(budget)
+            case events.HoldChanged(record=hold):
+                found = self._budgets.hold(epoch, hold)
+        return found
+
+
+def audit(log: Iterable[events.Logged]) -> Verdict:
+    with closing(Auditor()) as auditor:
+        for logged in log:
+            auditor.feed(logged)
+        return auditor.verdict()

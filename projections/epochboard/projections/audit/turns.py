@@ -1,0 +1,164 @@
+"""Turns, lineage and retraction. A commit is judged by the reads that the log holds, as well as by those it lists."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from epochboard.projections.audit.cycles import cycle_through
+from epochboard.projections.audit.findings import Finding, Kind
+from epochboard.projections.audit.past import Past, Touch
+from epochboard.schemas.events import Committed, Rebased, Retracted, WasRead
+from epochboard.schemas.footprints import Mark
+
+Registry = dict[str, str]
+"""Fingerprints by tool. It is replaced and never changed, so a turn can keep the one that it listed."""
+
+
+@dataclass(slots=True)
+class _Open:
+    marks: dict[tuple[str, str], Mark] = field(default_factory=dict)
+    superseded: list[Mark] = field(default_factory=list)
+    parents: tuple[int, ...] = ()
+    first_read: int = 0
+    unwitting: int = 0
+    listed: Registry | None = None
+
+
+class Turns:
+    def __init__(self, db: sqlite3.Connection, past: Past) -> None:
+        self._db, self._past = db, past
+        self._open: dict[str, _Open] = {}
+        db.execute("CREATE TABLE chains (epoch INTEGER PRIMARY KEY, agents BLOB)")
+        db.execute("CREATE TABLE stalings (epoch INTEGER PRIMARY KEY, cause INT)")
+
+    def read(self, epoch: int, event: WasRead, registry: Registry) -> None:
+        turn = self._open.setdefault(event.turn, _Open(first_read=epoch))
+        for mark in event.marks:
+            first = turn.marks.get((mark.space, mark.name), mark)
+            turn.marks[mark.space, mark.name] = Mark(mark.name, first.at, mark.space, first.growth and mark.growth)
+        turn.parents += event.parents
+        if event.unwitting:
+            turn.unwitting = epoch
+        if event.tools and turn.listed is None:
+            turn.listed = registry
+
+    def rebase(self, event: Rebased) -> None:
+        turn = self._open.setdefault(event.turn, _Open())
+        for mark in event.marks:
+            if old := turn.marks.get((mark.space, mark.name)):
+                turn.superseded.append(old)
+            turn.marks[mark.space, mark.name] = mark
+
+    def staled(self, epoch: int, cause: int) -> None:
+        """Whoever reacts to an entry turning stale reacts to the change that made it so."""
+        self._db.execute("INSERT INTO stalings VALUES (?, ?)", (epoch, cause))
+
+    def abort(self, turn: str) -> None:
+        self._open.pop(turn, None)
+
+    def commit(self, epoch: int, event: Committed, registry: Registry) -> Iterator[Finding]:
+        turn, past = self._open.pop(event.turn, None) or _Open(), self._past
+        reads = _distinct([*turn.marks.values(), *event.reads])
+        superseded = _distinct([*turn.superseded, *event.superseded])
+        parents = (*event.parents, *turn.parents)
+        replaced = {write.key for write in event.writes if write.kind in ("put", "delete")}
+        witnesses: dict[Kind, str | None] = {
+            "CausalCycle": self._loop(epoch, event),
+            "CausalCascade": self._cascade(turn, reads + superseded, parents),
+            "PhantomTool": _phantom(event, turn.listed, registry),
+            "StaleGeneration": self._stale(reads, replaced),
+            "WriteConflict": self._overwrite(event, turn, reads, replaced),
+        }
+        past.add_commit(epoch, event.agent, reads, superseded, parents)
+        past.add_writes(epoch, event.agent, event.writes, committed=True)
+        if witnesses["StaleGeneration"]:
+            witnesses["SerializabilityCycle"] = cycle_through(past, epoch)
+        return (Finding(kind, epoch, event.agent, witness) for kind, witness in witnesses.items() if witness)
+
+    def retract(self, epoch: int, event: Retracted) -> Iterator[Finding]:
+        """Finds the children that it leaves standing."""
+        past, gone = self._past, set(event.commits)
+        standing: dict[int, str] = {}
+        for commit in event.commits:
+            for child in past.children_of(commit):
+                standing.setdefault(child, f"follows commit {commit}")
+            for write in past.writes_of(commit):
+                for reader, at in past.readers_after(write, superseded=True, before=past.hidden_from(write)):
+                    if reader not in gone and past.shows(write, at):
+                        standing.setdefault(reader, f"read {write.name!r} from commit {commit}")
+        past.add_retraction(epoch, event.commits)
+        return (
+            Finding(
+                "CausalCascade", child, past.agent_of(child) or "", f"{how}, and outlived its retraction at {epoch}"
+            )
+            for child, how in standing.items()
+            if not past.retraction_of(child)
+        )
+
+    def _stale(self, reads: list[Mark], replaced: set[str]) -> str | None:
+        for mark in reads:
+            for touch in self._past.missed(mark, replaced):
+                verb = {"key": "read", "prefix": "scanned", "outside": "observed"}[mark.space]
+                return f"{verb} {mark.name!r} at {mark.at}, but {_changed(touch)}"
+        return None
+
+    def _overwrite(self, event: Committed, turn: _Open, reads: list[Mark], replaced: set[str]) -> str | None:
+        start = min(filter(None, (event.start, turn.first_read)), default=0)
+        keys = {mark.name for mark in reads if mark.space == "key"}
+        prefixes = tuple(mark.name for mark in reads if mark.space == "prefix")
+        for key in sorted(replaced - keys) if start else ():
+            if not key.startswith(prefixes):
+                for touch in self._past.since(Mark(key, start)):
+                    if touch.kind != "stale":
+                        return f"started at {start} and wrote over {key!r} unread, but {_changed(touch)}"
+        return None
+
+    def _cascade(self, turn: _Open, reads: list[Mark], parents: tuple[int, ...]) -> str | None:
+        for mark in reads:
+            for touch in self._past.retracted_sources(mark):
+                when = self._past.retraction_of(touch.epoch)
+                return f"read {touch.name!r} from commit {touch.epoch}, which was retracted at {when}"
+        for parent in parents:
+            if when := self._past.retraction_of(parent):
+                return f"follows commit {parent}, which was retracted at {when}"
+        return f"read a stale derived entry at {turn.unwitting} without allow_stale" if turn.unwitting else None
+
+    def _loop(self, epoch: int, event: Committed) -> str | None:
+        if event.cause is None:
+            return None
+        row = self._db.execute("SELECT cause FROM stalings WHERE epoch = ?", (event.cause.epoch,)).fetchone()
+        cause = row[0] if row else event.cause.epoch
+        if (causer := self._past.agent_of(cause)) is None:
+            return None
+        row = self._db.execute("SELECT agents FROM chains WHERE epoch = ?", (cause,)).fetchone()
+        chain = Counter(msgspec.json.decode(row[0], type=dict[str, int]) if row else {})
+        chain[causer] += 1
+        self._db.execute("INSERT INTO chains VALUES (?, ?)", (epoch, msgspec.json.encode(dict(chain))))
+        if chain[event.agent] <= event.max_loops:
+            return None
+        return (
+            f"its chain of causes, from commit {cause} back, holds {chain[event.agent]} of "
+            f"{event.agent}'s own commits, and max_loops is {event.max_loops}"
+        )
+
+
+def _phantom(event: Committed, listed: Registry | None, registry: Registry) -> str | None:
+    for tool, fingerprint in event.tools.items():
+        if tool not in registry:
+            return f"used the tool {tool!r}, which was not registered then"
+        if listed is not None and tool not in listed:
+            return f"used the tool {tool!r}, which was not in the list that it planned against"
+        if registry[tool] != (fingerprint or registry[tool]) or registry[tool] != (listed or registry)[tool]:
+            return f"used the tool {tool!r}, which had changed"
+    return None
+
+
+def _distinct(marks: list[Mark]) -> list[Mark]:
+    return list({(mark.space, mark.name, mark.at, mark.growth): mark for mark in marks}.values())
+
+
+def _changed(touch: Touch) -> str:
+    return f"{touch.agent or 'the sequencer'} changed {touch.name!r} at {touch.epoch}"
