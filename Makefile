@@ -9,7 +9,7 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt $(VENV)/.created
 
-.PHONY: setup demo test bench soak nats
+.PHONY: setup demo test bench soak simulate chaos failover flood nats
 .NOTPARALLEL:
 
 setup: $(VENV)/.installed-dev
@@ -25,10 +25,22 @@ test: setup nats
 	$(BIN)/pytest -n 3
 
 bench: $(VENV)/.installed-bench nats
-	$(BIN)/python ops/bench/run.py
+	$(BIN)/python ops/bench/run.py $(ARGS)
 
 soak: nats
 	$(BIN)/python ops/bench/soak.py
+
+simulate: setup
+	$(BIN)/python -m tests.simulation --seeds $(or $(SEEDS),10000) --jobs 2
+
+chaos: nats
+	$(BIN)/python ops/bench/chaos/run.py --faults $(or $(FAULTS),100) --seed $(or $(SEED),1)
+
+failover: nats
+	$(BIN)/python ops/bench/chaos/failover.py
+
+flood: nats
+	$(BIN)/python ops/bench/flood.py
 
 nats: $(VENV)/.installed
 	@$(BIN)/python -c 'from epochboard.server.broker import installed_binary as b; raise SystemExit(not b())' \
