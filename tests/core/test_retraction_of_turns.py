@@ -2,7 +2,7 @@
 
 import pytest
 
-from epochboard.schemas import commands, queries
+from epochboard.schemas import acts, commands, queries
 from epochboard.schemas.footprints import Reach
 from tests.core.turns import Tx, append, code, contents, delete, increment, put, retract, values, write
 from tests.support.core import Core
@@ -118,3 +118,12 @@ def test_a_long_reach_is_surveyed_while_others_commit_and_takes_in_their_commits
     # A retraction is admitted ahead of commits, so only one that gave way can come after them.
     assert reach.commits == [*chain, late.client.reply(late.client.seq, commands.Outcome).epoch]
     assert contents(a) == {"unrelated": 1}
+
+
+def test_a_turn_cannot_rebase_onto_a_value_that_has_been_forgotten(a):
+    tx = Tx(a)
+    tx.read("k")
+    write(a, put("k", "secret"))
+    refusal = tx.commit()
+    a.call(acts.Forget("k"), Reach)
+    assert code(tx.rebase(refusal)) == "Forgotten"

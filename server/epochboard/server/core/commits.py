@@ -4,11 +4,14 @@ The phases, in the order of their refusals: the claim and the grants; anomalies;
 writes and effects themselves. Only when all have passed is anything emitted.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from epochboard.schemas import commands, limits
 from epochboard.schemas.base import NULL
 from epochboard.schemas.events import Anomaly, Committed
+from epochboard.schemas.footprints import Claim
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import Refusal, invalid
 from epochboard.server.core import causes, conflicts, derived, intents, staging, tasks, watches, writes
@@ -40,8 +43,8 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     if refused is not None:
         return conflicts.refuse_turn(d, c.turn, task_id, refused)
 
-    if d.state.index.reserved.turns and (claim := intents.blocks(d.state, c.turn, task_id, (w.key for w in c.writes))):
-        intents.enqueue(d, c.turn, task_id, claim)
+    if d.state.index.reserved.turns and intents.blocks(d.state, c.turn, task_id, (w.key for w in c.writes)):
+        intents.enqueue(d, c.turn, task_id, _claim(d, c, turn or _UNOPENED, task_id, puts))
         return commands.Outcome(0)
 
     event = _event(d, c, turn or _UNOPENED, task, findings, chain, used)
@@ -59,6 +62,13 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     if claimed:
         intents.advance(d)
     return commands.Outcome(epoch, effects)
+
+
+def _claim(d: Decision, c: commands.Commit, turn: Turn, task_id: str, puts: Iterable[str]) -> Claim:
+    """What a commit queues for. Appends and increments commute, so a key that nobody has reserved stays free."""
+    needed = {*puts, *(turn.claim.exclusive if turn.claim else ())}
+    keys = dict.fromkeys(write.key for write in c.writes)
+    return Claim(tuple(key for key in keys if key in needed or intents.blocks(d.state, c.turn, task_id, [key])))
 
 
 def _check_step(d: Decision, c: commands.Commit, task: Task | None) -> None:
@@ -94,6 +104,7 @@ def _event(
         parents=tuple(dict.fromkeys(parents)) if parents else (),
         cause=c.cause,
         chain=chain,
+        max_loops=c.max_loops,
         task=task.id if task else "",
         call=c.call,
         step=c.step,

@@ -32,7 +32,7 @@ def forget(d: Decision, c: acts.Forget) -> Reach:
         raise invalid("Name either a key or a prefix to forget.")
     limits.check_key(c.key if c.key is not None else c.prefix or "", "key or prefix to forget")
     traces = d.survey(_trace(d.history, c))
-    turns = [turn for turn in d.state.turns.values() if any(map(traces.seen.touches, (*turn.marks, *turn.superseded)))]
+    turns = [turn for turn in d.state.turns.values() if any(map(traces.seen.touches, turn.seen))]
     tasks = sorted({*traces.readers.values(), *(turn.task for turn in turns)} - {""})
     reach = retraction.summarize(d, sorted(traces.readers), sorted(traces.keys), tasks, [], c.expect)
     if c.dry_run:

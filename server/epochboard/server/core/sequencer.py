@@ -200,7 +200,10 @@ class Sequencer:
     def _continue_survey(self) -> None:
         pending, work = self._surveys[0]
         for _ in range(SURVEY_STEPS):
-            if next(work, self) is self:
+            try:
+                next(work)
+            except Exception:
+                # It is finished, or at a fault that deciding the call meets again and reports as that call's own.
                 del self._surveys[0]
                 self._handle(pending, resumed=True)
                 self._d.history.pin(bool(self._surveys))
