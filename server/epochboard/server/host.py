@@ -22,6 +22,7 @@ from epochboard.schemas.wire import Answer
 from epochboard.server.broker import ManagedBroker
 from epochboard.server.clock import Clock
 from epochboard.server.core import requests
+from epochboard.server.core.apply import apply_batch
 from epochboard.server.core.sequencer import Address, Output, Poisoned, Sequencer
 from epochboard.server.errands import Errands
 from epochboard.server.log import Deposed, Log
@@ -197,6 +198,9 @@ class Host:
         for after, message in enumerate(messages, replica.sequence):
             while not await self._append(message, after):
                 await self._refuse_while_full()
+        if out.empty:
+            # The sequencer cannot know that this one is stored, and the next leader's clock starts from the state.
+            apply_batch(replica.state, out.batch)
         replica.stored(Stored(out.batch, position))
 
     async def _append(self, message: bytes, after: int) -> bool:
