@@ -3,8 +3,10 @@
 The service takes the money, then hangs up. It has no idempotency. Both counts come from its own ledger.
 """
 
+import logging
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from epochboard.client import connect
 from support.ledger import Fault, Request
@@ -33,13 +35,29 @@ async def pay_with_epochboard(target: str, provider: Provider, order: str) -> No
         await task.call(payment, {"order": order, "cents": CENTS}, key=f"payment:{order}")
 
 
+@contextmanager
+def expecting_a_lost_reply() -> Iterator[None]:
+    """A worker warns when a handler raises. Here that is the plan, so this one warning is left out."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "raised ConnectionError" not in record.getMessage()
+
+    logger = logging.getLogger("epochboard.client")
+    logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)
+
+
 async def main(target: str) -> None:
     run = secrets.token_hex(3)
     plain, safe = f"plain-{run}", f"order-{run}"
     async with running_service() as provider:
         await provider.misbehave(*(Fault("lose_reply", "make", order=order, times=1) for order in (plain, safe)))
         await pay_with_plain_retry(provider, plain)
-        await pay_with_epochboard(target, provider, safe)
+        with expecting_a_lost_reply():
+            await pay_with_epochboard(target, provider, safe)
         ledger, traffic = await provider.ledger(), await provider.traffic()
 
     print(f"Two customers each owe ${CENTS / 100:.2f}. The service lost {traffic.faulted} replies. Its ledger shows:")

@@ -220,3 +220,46 @@ def test_a_link_that_was_adopted_does_not_break_the_order(s):
     s.call(None, "mail", key="k")
     s.core.restart()
     assert undo_all(s) == [[last], [first]]
+
+
+@pytest.mark.parametrize("last_child", ["complete", "rollback"])
+def test_a_tree_is_undone_from_last_to_first(s, last_child):
+    root = s.open("root")
+    effects = [s.done(root, "pay")]
+    for name, how in (("flight", "complete"), ("hotel", last_child)):
+        child = s.open(name, root)
+        grandchild = s.open(f"{name}-deposit", child)
+        effects.append(s.done(grandchild, "pay"))
+        s.close(grandchild)
+        effects.append(s.done(child, "pay"))
+        s.close(child, how)
+        if name == "flight":
+            effects.append(s.done(root, "pay"))
+    s.close(root, "rollback")
+    s.core.restart()
+    assert undo_all(s) == [[effect] for effect in reversed(effects)]
+
+
+def test_separate_trees_are_undone_side_by_side(s):
+    base = s.turn(puts=["a"]).epoch
+    effects = []
+    for name in ("one", "two"):
+        task = s.open(name, on_invalidate="rollback")
+        s.turn(task, reads=["a"])
+        effects.append(s.done(task, "pay"))
+    s.retract(base)
+    assert [set(round) for round in undo_all(s)] == [set(effects)]
+
+
+def test_past_the_reach_limit_a_failed_childs_undo_still_goes_first(s):
+    root = s.open("root")
+    first = s.open("first", root)
+    s.turn(first, puts=["a"])
+    flight = s.done(first, "pay")
+    for n in range(3):
+        s.turn(reads=["a"], puts=[f"b{n}"])
+    second = s.open("second", root)
+    hotel = s.done(second, "pay")
+    s.close(second, "rollback")
+    s.close(root, "rollback")
+    assert undo_all(s) == [[hotel], [flight]]

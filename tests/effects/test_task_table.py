@@ -78,18 +78,55 @@ async def test_a_resumed_agent_that_rewords_a_payment_is_stopped(board, served):
     assert (refused.value.effect, served.ledger) == ((await board.effects())[0].id, ["seat"])
 
 
-async def test_a_resumed_agent_that_had_fallen_back_does_not_pay_both_ways(board, served):
+@pytest.mark.parametrize("key", [None, "card:1"])
+async def test_a_resumed_agent_that_had_fallen_back_does_not_pay_both_ways(board, served, key):
     served.refuses.add("card")
     for _ in range(2):
         with suppress(Busy):
             async with board.task("t") as task:
                 try:
-                    await book(task, "card")
+                    await book(task, "card", key=key)
                 except EffectFailed:
                     await book(task, "invoice")
                 raise Busy("not now")
         served.refuses.clear()
     assert served.ledger == ["invoice"]
+
+
+async def test_a_failed_key_is_free_for_a_retry_after_its_replay_and_for_other_tasks(board, served):
+    served.refuses.update(("card", "cheque"))
+    for resumed in (False, True):
+        with suppress(Busy):
+            async with board.task("t") as task:
+                for what in ("card", "cheque"):
+                    with pytest.raises(EffectFailed):
+                        await book(task, what, key=what)
+                await book(task, "top-up")
+                if not resumed:
+                    raise Busy("not now")
+                await book(task, "card", key="card")
+        served.refuses.clear()
+    async with board.task("other") as task:
+        await book(task, "cheque", key="cheque")
+    assert served.ledger == ["top-up", "card", "cheque"]
+
+
+async def test_a_keyed_call_that_ended_its_task_is_tried_again_on_resume(board, served):
+    served.refuses.add("card")
+    for _ in range(2):
+        with suppress(EffectFailed):
+            async with board.task("t", on_error="suspend") as task:
+                await book(task, "card", key="card")
+        served.refuses.clear()
+    assert served.ledger == ["card"]
+
+
+async def test_a_tools_arguments_given_as_options_are_refused(board, served):
+    async with board.task("t") as task:
+        for call in (task.call, task.call_on_success):
+            with pytest.raises(InvalidInput, match=r"no option 'what'.*in a dict"):
+                await call("book", what="seat")
+    assert await board.effects() == []
 
 
 async def test_a_second_holder_is_refused_or_waits(board, join):

@@ -163,7 +163,8 @@ class Run:
             if not isinstance(error, asyncio.CancelledError):
                 frame = traceback.extract_tb(error.__traceback__)[-1]
                 where = f"{frame.filename}:{frame.lineno}"
-                logger.warning("%s of %s (%s) raised %s at %s", job.action, job.tool, job.id, reason_of(error), where)
+                message = "The %s handler of %s (%s) raised %s at %s, so its outcome is not known."
+                logger.warning(message, job.action, job.tool, job.id, reason_of(error), where)
             return self._report("unknown", error=reason_of(error))
 
     async def _invoke(self, handler: Callable[[], Any]) -> Any:

@@ -156,10 +156,11 @@ class Turn(Committer):
             parallel=bool(parallel),
         )
         give_back = None
-        if key is None:
+        if key is None or self._task is not None:
             if self._positions is None:
                 self._positions = Positions(self.id) if self._task is None else self._task._positions_here()
-            position, give_back = self._positions.take(name)
+            # Calls with a key are counted apart, so that a resumed task can tell a replay from a retry.
+            position, give_back = self._positions.take(name if key is None else f"key {key}")
             staging = replace(staging, position=position)
         handle = EffectHandle(self._link, name, None if self._task is None else self._task._nearest_held)
         self._staged += ((staging, handle, give_back),)

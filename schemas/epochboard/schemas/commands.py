@@ -101,7 +101,7 @@ class Staging(Shape, frozen=True):
     """Of the definition that the caller holds; "" if it named the tool."""
     key: str = ""
     position: str = ""
-    """Its identity within the task's attempt if it has no key, such as "pay#2"."""
+    """Its place in the task's attempt, such as "pay#2". If it has no key, this is its identity."""
     resources: tuple[str, ...] = ()
     cost: Amounts = {}
     basis: tuple[str, ...] | None = None

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from epochboard.client import attempts, errors
 from epochboard.client.board import Board
+from epochboard.client.effects import Positions
 from epochboard.client.errors import Conflict, DidNotHappen, EpochboardError, InvalidInput, error_of, reason_of
 from epochboard.client.langgraph.attending import Paused, attend, look
 from epochboard.client.langgraph.memory import Memory, Note, Outdated, describe
@@ -199,6 +200,8 @@ class Call:
         pinned = ToolInfo(tool.name, "", "", None, shown or tool.fingerprint, tool.definition)
         key = identity if rule.key is None else rule.key(args)
         async with task.turn() as turn:
+            # A graph resumes from its checkpoint, not from the top, so this call is never the replay of another.
+            turn._positions = Positions(turn.id)
             await self._memory.check(turn, self._read)
             cost = None if rule.cost is None else given(rule.cost, args)
             handle = turn.stage(pinned, args, key=key, resources=given(rule.resources, args), cost=cost)

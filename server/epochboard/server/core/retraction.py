@@ -126,7 +126,7 @@ def carry_out(d: Decision, found: Survey, reason: str) -> int:
     if not found.commits:
         _doom(d, _at_stake(d, found), {}, d.state.epoch, reason)
         return d.state.epoch
-    order = lineage.undo_order(d.history, found)
+    order = _within_trees(d, found, lineage.undo_order(d.history, found))
     turns = tuple(
         turn.id
         for turn in d.state.turns.values()
@@ -139,6 +139,24 @@ def carry_out(d: Decision, found: Survey, reason: str) -> int:
     _invalidate_tasks(d, found, reason)
     d.signal(("retraction", ""))
     return epoch
+
+
+def _within_trees(d: Decision, found: Survey, order: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Adds to an order that, in one task tree, what was sent last is undone first.
+
+    Results pass between parents and children through their code, where lineage cannot see them. A child that raised
+    was retracted before its parent, so the undos that it left under way join the order.
+    """
+    live = (d.state.effects.get(id) for task in found.rolled_back for id in d.history.ids("effect", task))
+    ids = dict.fromkeys((*order, *(effect.id for effect in live if effect and effect.retracted)))
+    sent = [effect for effect in (d.get(Effect, id) for id in ids) if effect.task and effect.fence]
+    roots = {task: d.get(Task, task).path[0] for task in dict.fromkeys(effect.task for effect in sent)}
+    order, next_sent = dict(order), dict[str, str]()
+    for effect in sorted(sent, key=lambda each: each.fence, reverse=True):
+        if later := next_sent.get(roots[effect.task]):
+            order[effect.id] = (*order.get(effect.id, ()), later)
+        next_sent[roots[effect.task]] = effect.id
+    return order
 
 
 def _restored(d: Decision, written: Written) -> Written:
@@ -208,4 +226,4 @@ def roll_back(d: Decision, root: Task, found: Survey, reason: str, *, limited: b
     # Others' effects keep no order yet, so the tree's own go strictly from last to first.
     ids = sorted(ours, key=lambda id: (d.get(Effect, id).commit, d.get(Effect, id).index))
     order = {id: tuple(ids[place + 1 : place + 2]) for place, id in enumerate(ids)}
-    _doom(d, at_stake, order, d.state.epoch, reason)
+    _doom(d, at_stake, _within_trees(d, found, order), d.state.epoch, reason)

@@ -113,7 +113,6 @@ def _effect(
 ) -> Effect:
     id = f"effect-{d.next_epoch}-{index}"
     tool: Tool | None = d.state.tools.get(staging.tool)
-    positioned = task is not None and staging.position and not staging.key
     return Effect(
         id,
         "waiting",
@@ -126,7 +125,7 @@ def _effect(
         digest(args),
         hashlib.sha256(f"{d.state.nonce} {id}".encode()).hexdigest()[:32],
         d.now,
-        position=f"{task.id}\n{task.attempt}\n{staging.position}" if task and positioned else "",
+        position=f"{task.id}\n{task.attempt}\n{staging.position}" if task and staging.position else "",
         issued=d.caller.issued,
         session=d.caller.session,
         task=task.id if task else "",
@@ -177,11 +176,12 @@ def _holder(d: Decision, effect: Effect, task: Task | None) -> Effect | None:
     """The effect that has this identity now. A late report can give it back to one that is not the latest."""
     earlier = effects.namesakes(d, effect)
     holder = next(filter(effects.holds_key, earlier), None)
-    if holder is None and earlier and task is not None and effect.position and _worked_around(d, earlier[0], task):
-        return earlier[0]
-    if holder is None and task is not None:
-        return next((each for each in earlier if _denied(each, effect, task)), None)
-    return holder
+    if holder is not None or task is None:
+        return holder
+    replayed = next((each for each in earlier if effect.position and each.position == effect.position), None)
+    if replayed is not None and _worked_around(d, replayed, task):
+        return replayed
+    return next((each for each in earlier if _denied(each, effect, task)), None)
 
 
 def _denied(earlier: Effect, wanted: Effect, task: Task) -> bool:
