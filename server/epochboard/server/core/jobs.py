@@ -194,7 +194,9 @@ def _late_success(d: Decision, obligation: Obligation, effect: Effect, result: J
 
 
 def _not_found(d: Decision, obligation: Obligation, effect: Effect) -> None:
-    visible = effect.deadline + obligations.definition_of(d, effect).visible_within
+    # A gap in the board's time may be a clock that jumped, or a new leader's that is ahead: the call may be young.
+    definition = obligations.definition_of(d, effect)
+    visible = max(effect.deadline, d.presence.steady_since(d.now) + definition.timeout) + definition.visible_within
     if obligation.started >= visible:
         _did_not_happen(d, effect, "its reconciler found that it had not happened")
     else:

@@ -17,9 +17,11 @@ class Presence:
         self.watermarks: dict[int, int] = {}
 
     def pulse(self, now: float) -> None:
-        if now - self.pulsed > OUTAGE_SECONDS:
-            self.excused = now
-        self.pulsed = now
+        self.excused, self.pulsed = self.steady_since(now), now
+
+    def steady_since(self, now: float) -> float:
+        """Since when the time has been seen to pass without a gap."""
+        return now if now - self.pulsed > OUTAGE_SECONDS else self.excused
 
     def hear(self, session: int, now: float) -> bool:
         """Whether the session had fallen quiet."""
