@@ -1,0 +1,136 @@
+"""The verdict on a run: from what the clients were told, from the world's ledger, from a replay, and from the audit."""
+
+from collections import Counter
+from itertools import count
+
+import msgspec
+
+from epochboard.client.outbox import Doubt
+from epochboard.projections.audit import audit
+from epochboard.schemas import events
+from epochboard.schemas.batches import Chain, Position
+from epochboard.schemas.refusals import Refusal
+from epochboard.server.core import snapshots
+from epochboard.server.core.apply import apply_batch
+from epochboard.server.core.state import State
+from tests.simulation.kernel import Violation, require
+
+
+class Judge:
+    def __init__(self, world, funds, seen):
+        self._world, self._funds, self._seen = world, funds, seen
+        self.commits = {}
+        """By turn, as its client was last told: its epoch, 0 if it was not applied, None if that is unknown."""
+        self.acknowledged = 0
+        """The latest epoch that any client has been shown."""
+        self.spent = 0
+        self._pages = []
+
+    def committed(self, turn, outcome):
+        if isinstance(outcome, Refusal):
+            self.commits[turn] = 0
+            self._seen[outcome.code] += 1
+        elif isinstance(outcome, Doubt):
+            self._seen["CommitUnknown"] += 1
+        else:
+            self.commits[turn] = outcome.epoch
+            self._seen["commit" if outcome.epoch else "queued commit"] += 1
+            self.acknowledged = max(self.acknowledged, outcome.epoch)
+
+    def saw(self, who, floor, keys, prefix, page):
+        """A read that began once `floor` had been shown to someone."""
+        require(page.at >= floor, "no stale read", f"{who} read at epoch {page.at}, after {floor} was acknowledged")
+        values = {version.key: msgspec.json.decode(version.value) for version in page.found}
+        if prefix in ("", "bank/"):
+            money = {key: value for key, value in values.items() if key.startswith("bank/")}
+            require(not sum(money.values()), "money is conserved", f"{who} read {money} at epoch {page.at}")
+        self._pages.append((page.at, who, keys, prefix, values))
+        self.acknowledged = max(self.acknowledged, page.at)
+        return dict(values)
+
+    def told_done(self, effect):
+        require(effect.idempotency_key in self._world.deeds, "effects match the world", f"{effect.id} never happened")
+
+    def conclude(self, stream, captures, final):
+        log = self._replay(stream, captures)
+        self._check_commits(log, final)
+        self._check_pages(log)
+        self._check_effects(log)
+        findings = audit(log).findings
+        require(not findings, "the audit is clean", findings[:1])
+
+    def _replay(self, stream, captures):
+        """Every state that a leader held must be the one that a replay from the start gives there."""
+        state, chain, log = State(), Chain(Position()), []
+        held = {position: (name, chunks) for name, position, chunks in captures}
+        for sequence, message in enumerate(stream, 1):
+            before = chain.position.sequence
+            if stored := chain.feed(sequence, message):
+                self._seen["batch in pieces"] += stored.position.first_sequence < sequence
+                self._seen["abandoned pieces"] += stored.position.first_sequence > before + 1
+                apply_batch(state, stored.batch)
+                log += stored.batch.logged()
+                if capture := held.pop(stored.position, None):
+                    for theirs, ours in zip(capture[1], snapshots.capture(state), strict=True):
+                        if theirs != ours:
+                            at = max(0, next(n for n in count() if theirs[n : n + 1] != ours[n : n + 1]) - 80)
+                            told = f"{capture[0]} has {theirs[at : at + 160]} where a replay has {ours[at : at + 160]}"
+                            raise Violation("replicas agree", f"at epoch {state.epoch}, {told}")
+        require(not held, "replicas agree", f"a leader held a batch that the log does not: {list(held)[:1]}")
+        return log
+
+    def _check_commits(self, log, final):
+        logged = {each.epoch: each.event.turn for each in log if type(each.event) is events.Committed}
+        retracted = {logged[n] for each in log if type(each.event) is events.Retracted for n in each.event.commits}
+        applied = Counter(logged.values())
+        journal = Counter(turn for key, turns in final.items() if key.startswith("journal/") for turn in turns)
+        self._seen["retracted commit"] += len(retracted)
+        for turn, epoch in self.commits.items():
+            require(applied[turn] <= 1 and journal[turn] <= 1, "no commit doubled", turn)
+            if epoch:
+                kept = logged.get(epoch) == turn and (journal[turn] or turn in retracted)
+                require(kept, "no commit lost", f"{turn} was acknowledged at epoch {epoch}")
+            elif epoch == 0:
+                require(not applied[turn] and not journal[turn], "refused means not applied", turn)
+            require(not (journal[turn] and turn in retracted), "retracted writes are gone", turn)
+        require(final.get("count", 0) == journal.total(), "commits are whole", f"count is {final.get('count')}")
+
+    def _check_pages(self, log):
+        """Each read shows the values that the log's writes give at its epoch."""
+        values, remaining = {}, iter(log)
+        epoch = 0
+        for at, who, keys, prefix, shown in sorted(self._pages, key=lambda page: page[0]):
+            require(at <= len(log), "reads match the log", f"{who} read at epoch {at}, past the log's end")
+            while epoch < at:
+                logged = next(remaining)
+                epoch = logged.epoch
+                for write in getattr(logged.event, "writes", ()):
+                    if write.removes:
+                        values.pop(write.key, None)
+                    elif write.kind != "stale":
+                        value = msgspec.json.decode(write.value)
+                        values[write.key] = [*values.get(write.key, ()), value] if write.kind == "append" else value
+            covered = {k: v for k, v in values.items() if (k in keys if prefix is None else k.startswith(prefix))}
+            require(shown == covered, "reads match the log", f"{who} read {shown} at epoch {at}, not {covered}")
+
+    def _check_effects(self, log):
+        effects, completed = {}, set()
+        for logged in log:
+            event = logged.event
+            if type(event) is events.EffectChanged:
+                effects[event.record.idempotency_key] = event.record
+                self._seen[f"effect {event.change}"] += event.change in ("done", "unknown", "undone", "dropped")
+            elif type(event) is events.TaskChanged and event.record.state == "completed":
+                completed.add(event.record.id)
+            elif type(event) is events.SessionClosed:
+                self._seen["expired session"] += not event.agent
+        deeds = self._world.deeds
+        for key in effects | deeds:
+            effect, deed = effects.get(key), deeds.get(key)
+            truth = ("undone",) if deed and deed.undone else ("done",) if deed else ("failed", "dropped")
+            told = f"{effect.id} is {effect.state}" if effect else "the log has no such effect"
+            require(effect and effect.state in truth, "effects match the world", f"{told}, and the world has {deed}")
+            if deed and deed.tool == "mail":
+                require(deed.order in completed, "deferred effects wait", f"{deed.order} never completed")
+        spent = self.spent + sum(deed.usd for deed in deeds.values())
+        require(spent <= self._funds, "budgets hold", f"{spent} usd left an account of {self._funds}")

@@ -1,0 +1,210 @@
+"""Servers: the real `Host` step, `Sequencer`, `Clock`, `Log.append`, batches and snapshots, on a model of the broker.
+
+Loading and elections are modelled. Elections are deliberately careless, since only the fence may be relied on.
+"""
+
+from types import SimpleNamespace
+
+import msgspec
+
+from epochboard.schemas.batches import Chain, Position
+from epochboard.schemas.subjects import stream_name
+from epochboard.schemas.wire import Response
+from epochboard.server.clock import Clock
+from epochboard.server.core import snapshots
+from epochboard.server.core.apply import apply_batch
+from epochboard.server.core.history import History
+from epochboard.server.core.sequencer import Sequencer
+from epochboard.server.core.state import State
+from epochboard.server.host import Host, Surroundings
+from epochboard.server.log import Deposed, Log
+from epochboard.server.options import Options
+from tests.simulation.kernel import Future, Process, Violation
+
+BOARD = "simulated"
+PULSE = 0.5
+ASK_TIMEOUT = 0.4
+EPOCH = 1_800_000_000.0
+_NO_ERRANDS = SimpleNamespace(damage=None)
+
+
+class MachineTime:
+    """Stands in for the `time` module of `Clock`. Each server sets it before it reads its clock."""
+
+    wall = elapsed = 0.0
+
+    @classmethod
+    def time(cls):
+        return cls.wall
+
+    @classmethod
+    def monotonic(cls):
+        return cls.elapsed
+
+
+class Connection:
+    """A stream's side of the wire: it stores a message if the fence allows, whether or not its ack gets back."""
+
+    max_payload, is_clustered = 2**20, False
+
+    def __init__(self, server, stream):
+        self._server, self._stream = server, stream
+
+    async def ask(self, subject, data, *, headers, timeout):
+        return await self.round_trip(lambda: self._store(data, headers.get("Nats-Expected-Last-Sequence")))
+
+    async def move_if_stalled(self, since):
+        pass
+
+    def round_trip(self, action):
+        server, kernel, answer = self._server, self._server.kernel, Future()
+        if server.connected:
+            kernel.send(lambda: kernel.send(server.hear, answer.set, action()))
+        kernel.after(ASK_TIMEOUT, server.do, answer.set, None)
+        return answer
+
+    def _store(self, data, expected):
+        if expected is not None and int(expected) != len(self._stream):
+            ack = {"error": {"code": 400, "err_code": 10071}}
+        else:
+            self._stream.append(data)
+            self._server.kernel.digest.update(data)
+            ack = {"stream": stream_name(BOARD), "seq": len(self._stream)}
+        return SimpleNamespace(status=None, data=msgspec.json.encode(ack))
+
+
+class SimulatedLog(Log):
+    def __init__(self, server, stream):
+        super().__init__(Connection(server, stream), BOARD)
+        self._messages = stream
+
+    async def get(self, sequence):
+        while (found := await self._nc.round_trip(lambda: self._messages[sequence - 1 : sequence])) is None:
+            pass
+        return found[0] if found else None
+
+
+class Replica:
+    """What `Host` needs of one. History stays in memory, in place of the projections."""
+
+    def __init__(self, server):
+        self._server = server
+        chunks, self.position = server.machine.snapshot
+        self.state = snapshots.restore(chunks) if chunks else State()
+        self.history, chain = History(None, 0), Chain(Position())
+        for sequence, message in enumerate(server.run.stream, 1):
+            if stored := chain.feed(sequence, message):
+                if sequence > self.position.sequence:
+                    apply_batch(self.state, stored.batch)
+                for logged in stored.batch.logged():
+                    self.history.add(logged)
+        self.position, self.sequence = chain.position, chain.sequence
+
+    def stored(self, stored):
+        self.position, self.sequence = stored.position, stored.position.sequence
+        server = self._server
+        if server.kernel.transcript:
+            for logged in stored.batch.logged():
+                server.kernel.transcript(f"{'':8} {server.name:<10} {logged.epoch}: {_told(logged.event)}")
+        if server.kernel.chance(0.05):
+            self.save()
+
+    def save(self):
+        chunks = list(snapshots.capture(self.state))
+        self._server.machine.snapshot = chunks, self.position
+        self._server.run.captures.append((self._server.name, self.position, chunks))
+
+
+def _told(event):
+    return msgspec.json.encode(event).decode()
+
+
+class Machine:
+    """What outlives a server's process."""
+
+    def __init__(self, name, skew):
+        self.name, self.skew = name, skew
+        self.snapshot = None, Position()
+
+
+class Server(Process):
+    def __init__(self, run, machine):
+        super().__init__(run.kernel, machine.name)
+        self.run, self.machine = run, machine
+        self.leading = False
+        self.split_until = 0.0
+        """Until then it hears only those who read, so that no write shows it that it is deposed."""
+        self._called, self._wake = Future(), Future()
+        self._read_time()
+        self._clock = Clock()
+        around = Surroundings(self.name, Options(nats="simulated"), None, self, lambda _: self.leading)
+        self.host = Host(SimulatedLog(self, run.stream), None, around)
+        self.host._clock = self.host._logger = self
+        self.spawn(self._serve())
+        self.spawn(self._pulse())
+
+    def now(self):
+        self._read_time()
+        return self._clock.now()
+
+    def jump(self, seconds):
+        """Sets the wall clock that far from the time that the server shows."""
+        self.machine.skew = self.now() + seconds - EPOCH - self.kernel.now
+
+    def take_over(self):
+        self.leading = True
+        self._called.set()
+
+    def receive(self, sender, client, data):
+        if self.kernel.now < self.split_until and sender.agent != "reader":
+            return
+        self.host.receive(sender, client, data)
+        self._wake.set()
+
+    async def respond(self, address, term, now, answers):
+        data, client = msgspec.json.encode(Response(term, now, answers)), self.run.inboxes[address[1]]
+        self.kernel.digest.update(data)
+        if self.connected:
+            self.kernel.send(client.hear, client.receive, data)
+
+    def error(self, event, exc_info=None, **_):
+        raise Violation("no fault", f"{event}: {exc_info!r}") from exc_info
+
+    def _read_time(self):
+        MachineTime.wall, MachineTime.elapsed = EPOCH + self.kernel.now + self.machine.skew, self.kernel.now
+
+    async def _pulse(self):
+        while True:
+            await self.sleep(PULSE)
+            self.host.pulse(self.connected)
+            self._wake.set()
+
+    async def _serve(self):
+        while True:
+            await self._called
+            try:
+                await self._lead()
+            except Deposed:
+                self.kernel.note(self.name, "is deposed")
+                self.host._sequencer, self.leading, self._called = None, False, Future()
+
+    async def _lead(self):
+        host = self.host
+        while not self.connected:
+            await self.sleep(PULSE)
+        replica = host.replica = Replica(self)
+        self.kernel.note(self.name, f"bids to lead after epoch {replica.position.epoch}")
+        self._clock.not_before(replica.state.time)
+        sequencer = host._sequencer = Sequencer(replica.state, replica.history, self.now())
+        sequencer.lead(self.name, f"{self.kernel.random.getrandbits(64):x}", self.run.settings)
+        # Requests that it overheard as a standby run again here, as they do in production.
+        while host._early:
+            host.receive(*host._early.popleft())
+        while True:
+            self._wake = Future()
+            await host._step(replica, sequencer, _NO_ERRANDS)
+            if self.run.over:
+                replica.save()
+                return self.run.ended.set()
+            if not sequencer.busy:
+                await self._wake

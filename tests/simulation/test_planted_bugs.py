@@ -1,0 +1,128 @@
+"""A checker is worth what it catches. Each bug is planted in the real code, and must be caught by a fitting check."""
+
+import pytest
+
+from epochboard.client.outbox import Outbox, Pending
+from epochboard.server import log
+from epochboard.server.core import (
+    budgets,
+    causes,
+    gate,
+    jobs,
+    retraction,
+    snapshots,
+    staleness,
+    tools,
+)
+from epochboard.server.core.history import History
+from epochboard.server.core.presence import Presence
+from epochboard.server.core.sequencer import Sequencer
+from epochboard.server.host import Host
+from tests.simulation.run import simulate
+
+MOST_SEEDS = 600
+AUDIT = "the audit is clean"
+APPLIED_TWICE = "no commit doubled", "refused means not applied"
+LOST = "no commit lost", "no stale read", "reads match the log", "effects match the world"
+
+
+def nothing(*_, **__):
+    return None
+
+
+def reply_before_ack(store):
+    async def planted(self, replica, out):
+        for address, answers in out.answers.items():
+            await self._respond(address, answers)
+        await store(self, replica, out)
+
+    return planted
+
+
+def timeout_counts_as_ack(confirms):
+    return lambda self, ack, after: ack is None or confirms(self, ack, after)
+
+
+def resend_under_a_new_number(leave):
+    def planted(self, pending, now):
+        if pending.kind == "change" and pending.first_sent is not None and pending is not self._hello:
+            self._renumber(pending)
+        return leave(self, pending, now)
+
+    return planted
+
+
+def snapshot_without_outcomes(restore):
+    def planted(chunks):
+        state = restore(chunks)
+        for session in state.sessions.values():
+            session.outcomes.clear()
+        return state
+
+    return planted
+
+
+def not_found_believed_at_once(d, obligation, effect):
+    jobs._did_not_happen(d, effect, "it was not found")
+
+
+def timeout_counts_as_failure(report):
+    def planted(d, effect, finish, result, why):
+        if finish.outcome == "unknown":
+            return jobs._fail(d, effect, "it timed out")
+        return report(d, effect, finish, result, why)
+
+    return planted
+
+
+def replacing(owner, name, value, *checks):
+    return owner, name, lambda _: value, checks
+
+
+def wrapping(owner, name, wrap, *checks):
+    return owner, name, wrap, checks
+
+
+BUGS = {
+    "stale reads are not checked": replacing(staleness, "stale_reads", nothing, AUDIT, "money is conserved"),
+    "write conflicts are not checked": replacing(staleness, "write_conflicts", nothing, AUDIT),
+    "phantom tools are not checked": replacing(tools, "phantoms", nothing, AUDIT),
+    "causal cycles are not checked": replacing(causes, "cycle", nothing, AUDIT),
+    "budgets are not checked": replacing(budgets, "shortfall", nothing, AUDIT, "budgets hold"),
+    "effects ignore the order of a resource": replacing(gate, "_resource_order", nothing, AUDIT),
+    "effects ignore the order of their turn": replacing(gate, "_turn_order", nothing, AUDIT),
+    "deferred effects do not wait": replacing(gate, "_deferral", nothing, "deferred effects wait"),
+    "a retraction misses readers": replacing(History, "readers", lambda *_: [], AUDIT, "money is conserved"),
+    "a retraction leaves effects alone": replacing(retraction, "_doom", nothing, AUDIT, "deferred effects wait"),
+    "a reply leaves before the ack": wrapping(Host, "_store", reply_before_ack, *LOST),
+    "a leader answers reads without the log": replacing(Host, "_alone", True, "no stale read"),
+    "the fence is missing": replacing(log, "_FENCE", "nats-expected-last-sequence", "the log is one chain"),
+    "an append that timed out counts": wrapping(
+        log.Log, "_confirms", timeout_counts_as_ack, *LOST, "replicas agree", "the log is one chain"
+    ),
+    "receipts are forgotten": replacing(Sequencer, "_remember", nothing, *APPLIED_TWICE),
+    "a snapshot loses outcomes": wrapping(
+        snapshots, "restore", snapshot_without_outcomes, *APPLIED_TWICE, "replicas agree"
+    ),
+    "the watermark runs ahead": replacing(Outbox, "watermark", property(lambda self: self._seq), "everything settles"),
+    "a resend gets a new number": wrapping(Outbox, "_leave", resend_under_a_new_number, *APPLIED_TWICE),
+    "a doubt is called Unavailable": replacing(Pending, "may_have_run", False, *APPLIED_TWICE),
+    "not found is believed at once": replacing(
+        jobs, "_not_found", not_found_believed_at_once, "no effect doubled", "effects match the world"
+    ),
+    "a timeout counts as a failure": wrapping(
+        jobs, "_report", timeout_counts_as_failure, "no effect doubled", "effects match the world"
+    ),
+    "leases never run out": replacing(Presence, "passed", lambda *_: False, "everything settles"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    owner, name, wrap, checks = BUGS[bug]
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, wrap(getattr(owner, name)))
+        results = map(simulate, range(MOST_SEEDS))
+        caught = next((each for each in results if each.violation and each.violation.check in checks), None)
+    assert caught, f"{MOST_SEEDS} seeds did not show it"
+    assert simulate(caught.seed).violation is None, "that seed fails without the bug too"

@@ -1,0 +1,103 @@
+"""The outside world, and the workers that act on it. The world keeps its own ledger, and knows nothing of the board.
+
+A call may land after its caller has given up, but within what its tool declares. Only `book` ignores a repeated
+idempotency key: a second `pay` or `mail` really happens twice.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import msgspec
+
+from epochboard.schemas.base import NULL
+from epochboard.schemas.commands import Finish, Serve
+from epochboard.schemas.fingerprints import fingerprint
+from epochboard.schemas.queries import AwaitJobs, Jobs
+from epochboard.schemas.records import Definition
+from tests.simulation.clients import failed
+from tests.simulation.kernel import Future, require
+
+TIMEOUT, VISIBLE_WITHIN = 0.6, 1.5
+TOOLS = (
+    Definition("pay", timeout=TIMEOUT, visible_within=VISIBLE_WITHIN, attempts=3, undo=True, reconcile=True),
+    Definition("book", timeout=TIMEOUT, visible_within=VISIBLE_WITHIN, attempts=3, undo=True, idempotent=True),
+    Definition("mail", timeout=TIMEOUT, visible_within=VISIBLE_WITHIN),
+)
+
+
+@dataclass
+class Deed:
+    tool: str
+    order: str
+    usd: int
+    undone: bool = False
+
+
+class World:
+    def __init__(self, kernel):
+        self._kernel = kernel
+        self.flakiness = 0.0
+        self.deeds = {}
+        """By idempotency key."""
+        self.under_way = Counter()
+
+    def call(self, job):
+        """The outcome as the provider gives it, whenever that is."""
+        kernel, answer = self._kernel, Future()
+        slow = job.action == "run" and kernel.chance(self.flakiness)
+        self.under_way[job.effect_key] += 1
+        kernel.after(kernel.random.random() * (VISIBLE_WITHIN if slow else 0.05), self._land, job, answer)
+        return answer
+
+    def _land(self, job, answer):
+        kernel, deed = self._kernel, self.deeds.get(job.effect_key)
+        self.under_way[job.effect_key] -= 1
+        if job.action == "reconcile":
+            outcome = "done" if deed else "not_found"
+        elif kernel.chance(self.flakiness / 2):
+            outcome = "unknown" if deed or kernel.chance(0.5) else "failed"
+        else:
+            outcome = "done"
+            if job.action == "undo":
+                require(deed, "undo follows the deed", f"{job.effect} was undone before it happened")
+                deed.undone = True
+            elif not (deed and job.tool == "book"):
+                self._do(job)
+        kernel.note("world", f"{job.action} {job.effect} ({job.tool}): {outcome}")
+        answer.set("unknown" if kernel.chance(self.flakiness / 2) else outcome)
+
+    def _do(self, job):
+        deed = Deed(job.tool, **msgspec.json.decode(job.args))
+        twice = job.effect_key in self.deeds or deed in self.deeds.values()
+        require(not twice, "no effect doubled", f"{job.effect}: {deed.tool} for {deed.order} happened again")
+        self.deeds[job.effect_key] = deed
+
+
+async def worker(client):
+    """As `Worker` and `Run`: no job starts after its deadline, and one that outlives it is reported twice."""
+    tools, received = {each.name: fingerprint(each) for each in TOOLS}, 0
+    while True:
+        id = client.new_id()
+        if failed(await client.insist(Serve(id, tools, slots=3, lease=2.0))):
+            continue
+        while not failed(answer := await client.insist(AwaitJobs(id, received, 20), Jobs)):
+            for job in answer.jobs:
+                received = max(received, job.fence)
+                client.spawn(_perform(client, job))
+
+
+async def _perform(client, job):
+    kernel = client.kernel
+    left = job.deadline - client.outbox.server_time(kernel.now)
+    if left <= 0:
+        return await client.insist(Finish(job.id, job.fence, "unstarted"))
+    answer, first = client.run.world.call(job), Future()
+    answer.waiter = first.set
+    kernel.after(left, first.set)
+    await first
+    if not answer.done:
+        client.spawn(client.insist(Finish(job.id, job.fence, "unknown")))
+        # Half of the handlers are cancelled at the deadline. The others are threads, which run on.
+        if kernel.chance(0.5) or await answer == "unknown":
+            return None
+    return await client.insist(Finish(job.id, job.fence, answer.result, NULL))
