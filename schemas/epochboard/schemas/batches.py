@@ -21,6 +21,10 @@ class BrokenLog(Exception):
     """The log is not what was written: altered, cut, or from a newer release."""
 
 
+class NewerLog(BrokenLog):
+    """Nothing is wrong with it, so the remedy is an upgrade and never a restore."""
+
+
 class Receipt(Shape, frozen=True, array_like=True):
     """The one outcome of a command, kept so that a resend gets it from any leader."""
 
@@ -105,7 +109,7 @@ class Chain:
         self.position = position
         self.sequence = position.sequence
         """The last message fed, which is past `position` while a batch is incomplete."""
-        self._pieces: list[bytes] = []
+        self._pieces: list[Piece] = []
 
     def feed(self, sequence: int, message: bytes) -> Stored | None:
         if sequence != self.sequence + 1:
@@ -130,12 +134,13 @@ class Chain:
         try:
             if message.startswith(_PIECE_START):
                 piece = msgspec.json.decode(message, type=Piece)
-                self._pieces = [*self._pieces, piece.data] if piece.piece > 1 else [piece.data]
-                if piece.piece != len(self._pieces):
+                _check_format(sequence, piece.format)
+                self._pieces = [*self._pieces, piece] if piece.piece > 1 else [piece]
+                if not piece.piece == len(self._pieces) <= piece.of == self._pieces[0].of:
                     raise BrokenLog(f"message {sequence} is piece {piece.piece} of a batch that did not begin")
                 if piece.piece < piece.of:
                     return None
-                message, first = b"".join(self._pieces), sequence - piece.of + 1
+                message, first = b"".join(each.data for each in self._pieces), sequence - piece.of + 1
             self._pieces = []
             batch = _decode_batch(message)
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
@@ -164,8 +169,10 @@ def _format_of(message: bytes) -> int:
 
 
 def _check_format(sequence: int, found: int) -> None:
+    if found < 1:
+        raise BrokenLog(f"message {sequence} names log format {found}, and there is none such")
     if found > FORMAT:
-        raise BrokenLog(
+        raise NewerLog(
             f"message {sequence} is in log format {found}, and this release reads up to format {FORMAT}: "
             "upgrade Epochboard"
         )

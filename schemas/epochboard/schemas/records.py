@@ -51,6 +51,8 @@ class Settings(Shape, frozen=True, omit_defaults=False):
     max_attempts: int = 100
     patience: float = 86400.0
     """How long a deferred effect waits before a person is asked."""
+    restored: int = 0
+    """The epoch of a restore that nobody has unpaused yet. Resends, undos and confirms wait too."""
 
 
 class Record(Shape, frozen=True):

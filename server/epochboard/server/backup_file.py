@@ -12,7 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from epochboard.schemas.base import Shape
-from epochboard.schemas.batches import BrokenLog, Chain, Position, Stored
+from epochboard.schemas.batches import BrokenLog, Chain, NewerLog, Position, Stored
 from epochboard.schemas.limits import MAX_MESSAGE_BYTES
 from epochboard.server.folder import sync_folder
 from epochboard.server.problems import ServerProblem
@@ -40,7 +40,9 @@ class Writer:
         try:
             self.chain.feed(self.chain.sequence + 1, message)
         except BrokenLog as error:
-            raise ServerProblem(f"No backup was made, since the log is damaged: {error}.") from None
+            raise ServerProblem(
+                f"No backup was made, since the log is damaged: {error}. Restore an earlier one into an empty folder."
+            ) from None
         self._file.write(message + b"\n")
 
 
@@ -95,8 +97,11 @@ def read(path: Path) -> Iterator[tuple[bytes, Stored | None]]:
             if line.startswith(_TRAILER_START):
                 if line != msgspec.json.encode(_Trailer(chain.position)) or chain.sequence != chain.position.sequence:
                     raise BrokenLog("its last batch is not the one that its last line names")
+                if any(lines):
+                    raise BrokenLog("it goes on after its last line")
                 return
             yield line, chain.feed(chain.sequence + 1, line)
         raise BrokenLog(f"it is cut short after epoch {chain.position.epoch}")
     except BrokenLog as error:
-        raise ServerProblem(f"The backup {path} cannot be used: {error}. Use another backup.") from None
+        advice = "" if isinstance(error, NewerLog) else " Use another backup."
+        raise ServerProblem(f"The backup {path} cannot be used: {error}.{advice}") from None

@@ -1,7 +1,7 @@
 """Reading a log out for a backup, and putting one back.
 
 A restore checks the whole file before it touches anything, and ends by pausing dispatch: the world has moved
-on since the backup, so an effect that is waiting in it may have happened already.
+on since the backup, so an effect that is waiting in it may have happened already, and an undo may not be owed.
 """
 
 import secrets
@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from epochboard.schemas.acts import Exported
-from epochboard.schemas.batches import FORMAT, Batch, Chain, Position, seal
+from epochboard.schemas.batches import FORMAT, Batch, BrokenLog, Chain, Position, seal
 from epochboard.schemas.events import Configured, Event, TermBegan
 from epochboard.schemas.records import Settings
 from epochboard.schemas.refusals import invalid
@@ -22,6 +22,7 @@ from epochboard.server.log import Deposed, Log
 from epochboard.server.problems import ServerProblem
 
 EXPORT_BYTES = 2 * 1024 * 1024
+_LEADER = "restore"
 _REASON = "restored from a backup"
 
 
@@ -58,22 +59,31 @@ async def restore(
             await log.append(message, after)
             if stored is not None:
                 progress(stored.position.epoch)
-    except Deposed:
+        chain = await _earlier_pauses(log, end)
+    except (Deposed, BrokenLog):
         raise ServerProblem(
             f"An unfinished restore of another backup is in the way of the board {log.board}. "
             "Finish that one, or restore this one elsewhere."
         ) from None
-    # Appending only after the backup's end also settles a pause that an earlier try left there.
-    chain = Chain(end)
-    async with aclosing(log.read(end.sequence, until=await log.last_sequence())) as chunks:
-        async for chunk in chunks:
-            for sequence, message in chunk:
-                chain.feed(sequence, message)
     last = chain.position
     events: list[Event] = [
-        TermBegan(agent, last.term + 1, "restore", secrets.token_hex(16)),
-        Configured(agent, replace(settings, paused=True), _REASON),
+        TermBegan(agent, last.term + 1, _LEADER, secrets.token_hex(16)),
+        Configured(agent, replace(settings, paused=True, restored=last.epoch + 1), _REASON),
     ]
     batch = Batch(FORMAT, last.term + 1, last.epoch + 1, max(time.time(), last.time), last.hash, events)
     for after, message in enumerate(seal(batch, chain.sequence)[0], chain.sequence):
         await log.append(message, after)
+
+
+async def _earlier_pauses(log: Log, end: Position) -> Chain:
+    """Reads past the backup's end. Anything there but an earlier try's pause is part of a later backup."""
+    chain = Chain(end)
+    async with aclosing(log.read(end.sequence, until=await log.last_sequence())) as chunks:
+        async for chunk in chunks:
+            for stored in filter(None, (chain.feed(sequence, message) for sequence, message in chunk)):
+                match stored.batch.events:
+                    case [TermBegan(leader=leader), Configured()] if leader == _LEADER:
+                        pass
+                    case _:
+                        raise BrokenLog("it goes on past the backup's end")
+    return chain

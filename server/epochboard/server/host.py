@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -19,6 +20,7 @@ from epochboard.schemas.batches import Stored, seal
 from epochboard.schemas.refusals import Refusal
 from epochboard.schemas.subjects import Sender
 from epochboard.schemas.wire import Answer
+from epochboard.server import integrity
 from epochboard.server.broker import ManagedBroker
 from epochboard.server.clock import Clock
 from epochboard.server.core import requests
@@ -36,6 +38,10 @@ logger = structlog.get_logger(__name__)
 
 EARLY_REQUESTS = 64
 FULL_RETRY_SECONDS = 0.5
+_NO_ROOM = (
+    "The server's disk is full, or its log has reached a size limit. "
+    "The board takes up work again as soon as there is room."
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class Host:
         self._wake = asyncio.Event()
         self._stopping = False
         self._clean = True
+        self._checked = around.options.read_only
+        """An operator may still look at what is left of a damaged board."""
         self._full = ""
         self._turned_away: deque[tuple[Address, bytes]] = deque(maxlen=EARLY_REQUESTS)
         self._poisoned: set[tuple[Sender, str, int]] = set()
@@ -76,6 +84,7 @@ class Host:
     def receive(self, sender: Sender, client: str, data: bytes) -> None:
         if self._full:
             self._turned_away.append(((sender, client), data))
+            self._wake.set()
         elif self._sequencer is None:
             self._early.append((sender, client, data))
         else:
@@ -105,6 +114,9 @@ class Host:
                     await self._run_once(projections)
                 except Deposed:
                     self._logger.info("deposed")
+                except StorageFull:
+                    if not self._stopping:
+                        raise
                 except (ProjectionDamaged, Poisoned) as error:
                     await self._recover(error, projections)
         finally:
@@ -122,16 +134,27 @@ class Host:
     async def _run_once(self, projections: Projections) -> None:
         self.role, self._clean = "loading", True
         replica = self.replica = await Replica.open(self._log, self._folder, projections)
+        may_serve = asyncio.Event()
         try:
-            await first_of(self._serve(replica), replica.projector.run())
+            await first_of(self._serve(replica, may_serve), self._check(replica, may_serve), replica.projector.run())
             await replica.projector.flush()
         finally:
             # A transaction under way commits regardless, and the next load must start from where it ends.
             async with replica.projector.lock:
                 await replica.close(clean=self._clean and self._stopping)
 
-    async def _serve(self, replica: Replica) -> None:
+    async def _check(self, replica: Replica, may_serve: asyncio.Event) -> None:
+        """Ends only by raising. On a cluster nothing waits for it: reading may have to wait for absent nodes."""
+        if self._checked or not self._alone:
+            may_serve.set()
+        if not self._checked:
+            await integrity.check(self._log, replica.position, may_serve)
+            self._checked = True
+        await asyncio.Future()
+
+    async def _serve(self, replica: Replica, may_serve: asyncio.Event) -> None:
         try:
+            await may_serve.wait()
             if not (self._alone or self._around.options.read_only):
                 self.role = "standby"
                 self.ready.set()
@@ -207,6 +230,8 @@ class Host:
         try:
             await self._log.append(message, after)
         except StorageFull as full:
+            if self._stopping:
+                raise  # Nobody was answered, so the batch can be given up.
             if not self._full:
                 self._logger.error("storage_full", cause=str(full))
             self._full = str(full)
@@ -219,11 +244,17 @@ class Host:
 
     async def _refuse_while_full(self) -> None:
         """The batch in flight is kept and tried again. Meanwhile no new copy of a call runs, and each is told so."""
-        refusal = Refusal("Unavailable", f"{self._full} The board takes up work again as soon as there is room.")
-        while self._turned_away:
-            address, data = self._turned_away.popleft()
-            await self._respond(address, [answer(seq, refusal) for seq, *_ in requests.read(data).calls])
-        await asyncio.sleep(FULL_RETRY_SECONDS)
+        refusal = Refusal("Unavailable", _NO_ROOM)
+        # At once: a client that has to send a call twice can no longer be sure that it did not run.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FULL_RETRY_SECONDS):
+                while not self._stopping:
+                    self._wake.clear()
+                    while self._turned_away:
+                        address, data = self._turned_away.popleft()
+                        await self._respond(address, [answer(seq, refusal) for seq, *_ in requests.read(data).calls])
+                    await self._wake.wait()
+        self._wake.set()
 
     async def _respond(self, address: Address, answers: list[Answer]) -> None:
         term = self.replica.position.term if self.replica else 0

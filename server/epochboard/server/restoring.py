@@ -10,7 +10,7 @@ from epochboard.server.folder import DataFolder
 from epochboard.server.log import Log
 from epochboard.server.options import Options
 from epochboard.server.problems import ServerProblem
-from epochboard.server.service import own_broker
+from epochboard.server.service import own_broker, running
 
 
 @asynccontextmanager
@@ -28,3 +28,9 @@ async def empty_log(path: Path, board: str, nats: str | None, replicas: int) -> 
         writer = await open_connection(nats, name="epochboard-restore")
         stack.push_async_callback(writer.close)
         yield await stack.enter_async_context(Log.restoring(writer, board, replicas))
+
+
+async def project(path: Path) -> None:
+    """Builds a restored folder's projections. Without them, nothing would notice the loss of its log's end."""
+    async with running(path, Options(read_only=True)):
+        pass

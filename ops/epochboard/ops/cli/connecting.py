@@ -166,7 +166,13 @@ async def require_board(place: Place, link: Link, *, acting: bool = False) -> No
     if isinstance(target := place.target, Path):
         from epochboard.server.folder import DataFolder
 
-        if boards := DataFolder(target).boards():
+        boards = DataFolder(target).boards()
+        if name in boards and is_stopped(link):
+            raise Failure(
+                f"The board {name!r} has files in {target}, but its log is gone. "
+                "Restore the board from a backup into an empty folder; see the runbook."
+            )
+        if boards:
             others = f" The boards here are: {', '.join(boards)}. Name one with --board."
     if name != "default":
         raise Failure(

@@ -1,7 +1,8 @@
 """The compensation queue: data in the log, worked by any process that serves the tool by name.
 
-Cancellation, pause and an empty budget never block it. A job is tried with backoff, then goes to a
-person. Dependants are undone before what they depend on.
+Cancellation, pause and an empty budget never block it. Only a restore does: until a person unpauses, what the log
+says of the world is out of date, so nothing but a reconciler's question leaves. A job is tried with backoff, then
+goes to a person. Dependants are undone before what they depend on.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from epochboard.schemas.records import Action, Definition, Effect, Obligation, Task, Tool
 from epochboard.server.core import effects, lineage, workers
-from epochboard.server.core.agenda import Wait
+from epochboard.server.core.agenda import SETTINGS, Wait
 from epochboard.server.core.decision import Decision
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 60.0
@@ -100,6 +101,9 @@ def _start(d: Decision, obligation: Obligation) -> Wait | None:
     if action is None:
         escalate(d, obligation, f"{obligation.reason}; {effect.tool!r} is not idempotent and has no reconciler")
         return None
+    if d.state.settings.restored and action != "reconcile":
+        topics = [SETTINGS, ("Tool", effect.tool), ("Effect", effect.id), ("Task", effect.task)]
+        return _wait(d, obligation, "`epochboard unpause`", Wait(topics))
     if action in ("undo", "confirm"):
         ahead = next(_ahead(d, effect, action), None)
         if ahead is not None:

@@ -39,6 +39,10 @@ def examine(d: Decision, id: str) -> Wait | None:
     session = d.state.sessions.get(int(id))
     if session is None:
         return None
+    if session.id < d.state.settings.restored:
+        # Its client has lived through a later history, in which its resends and its jobs have run already.
+        _close(d, session, "the board was restored from a backup")
+        return None
     if wait := d.lease(session.id, d.state.settings.session_lease):
         return Wait([SETTINGS], wait.at)
     _close(d, session, "its client fell silent")

@@ -31,8 +31,8 @@ def configure(d: Decision, c: acts.Configure) -> Settings:
 def pause(d: Decision, c: acts.Pause) -> Settings:
     settings = d.state.settings
     if not c.tool:
-        tools = settings.paused_tools if c.paused else ()
-        return _change(d, replace(settings, paused=c.paused, paused_tools=tools), c.reason)
+        unpaused = replace(settings, paused=False, paused_tools=(), restored=0)
+        return _change(d, replace(settings, paused=True) if c.paused else unpaused, c.reason)
     if c.tool not in d.state.tools and c.tool not in settings.paused_tools:
         raise invalid(f"No tool named {c.tool[:80]!r} is registered, so there is nothing to pause or unpause.")
     others = tuple(tool for tool in settings.paused_tools if tool != c.tool)

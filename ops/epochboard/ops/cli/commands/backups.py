@@ -65,7 +65,7 @@ async def restore(
 
     from epochboard.ops.cli.logs import configure_logs
     from epochboard.server import backup_file, backups
-    from epochboard.server.restoring import empty_log
+    from epochboard.server.restoring import empty_log, project
 
     if (nats is not None and data is not None) or (nats is None and replicas != 1):
         raise WrongUse("Restore into a folder with --data, or into a cluster with --nats URL and --replicas.")
@@ -78,7 +78,9 @@ async def restore(
         with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
             task = bar.add_task("Restoring", total=end.epoch)
             await backups.restore(file, log, end, settings, user_name(), lambda at: bar.update(task, completed=at))
-    say(f"Restored the board {name!r} through epoch {end.epoch:,}. Dispatch is paused.")
+    if nats is None:
+        await project(folder)
+    say(f"Restored the board {name!r} through epoch {end.epoch:,}. Dispatch is paused, with undos and confirms.")
     say(f"  1. Start `{'epochboard serve --nats URL' if nats else serve_command(folder)}`.")
-    say("  2. Check `epochboard effects --state waiting` against the world: they may have happened since the backup.")
+    say("  2. Check `epochboard effects` and `epochboard obligations` against the world, which has moved on.")
     say("  3. Issue agents' credentials again, and run `epochboard unpause`.")

@@ -1,0 +1,164 @@
+"""Makes the sample of the present log format: `python -m tests.formats.sample`.
+
+The sample is a backup with every kind of event and a batch in pieces. Beside it goes what a restored copy must show.
+Once a format is released, its sample is never made again: every later release has to open it as it is.
+"""
+
+import asyncio
+import gzip
+import hashlib
+import json as plain
+import tempfile
+from decimal import Decimal
+from functools import cache
+from pathlib import Path
+from typing import get_args
+from unittest.mock import patch
+
+from epochboard.client import connect
+from epochboard.schemas import acts, commands
+from epochboard.schemas.base import Done
+from epochboard.schemas.batches import FORMAT, seal
+from epochboard.schemas.events import Event, Refused
+from epochboard.schemas.footprints import Claim, Reach, Write
+from epochboard.schemas.records import Budget, Cursor, Grants, Hold, Settings
+from epochboard.server import backup_file, embedded
+from tests.cli.support import run
+from tests.support.core import json
+from tests.support.sagas import Sagas, ok, stage
+
+HERE = Path(__file__).parent
+KINDS = {kind.__struct_config__.tag for kind in get_args(Event)}
+
+
+@cache
+def sample_log(large=True):
+    """The log's messages."""
+    messages = []
+
+    def sealing(batch, after):
+        sealed = seal(batch, after)
+        messages.extend(sealed[0])
+        return sealed
+
+    with patch("tests.support.core.seal", sealing):
+        board = Sagas(reach_limit=50)
+        play_turns(board)
+        play_tasks(board)
+        if large:
+            for number in range(3):
+                commit = commands.Commit((Write(f"large/{number}", "put", json("é" * 200_000)),), turn=f"large{number}")
+                board.agent.send(commit, step=False)
+            board.core.step()
+    missing = KINDS - {logged.event.kind for logged in board.core.log}
+    assert not missing, f"the sample has no event of these kinds: {missing}"
+    return messages
+
+
+def play_turns(board):
+    def call(command, reply=Done):
+        return ok(board.agent.call(command, reply))
+
+    def write(turn, *writes):
+        return call(commands.Commit(writes, turn=turn), commands.Outcome).epoch
+
+    call(acts.Grant("guest", Grants(read=("",), write=("a", "notes/"), call=("pay",))))
+    call(commands.HoldCursor("reader", "holder", "notes/"), Cursor)
+    write("first", Write("a", "put", json({"text": "naïve\n☃", "n": [1, 2.5, None]})), Write("secret", "put", json(7)))
+    write("more", Write("list", "append", json("x")), Write("count", "increment", json(2)))
+    write("again", Write("list", "append", json("y")), Write("brief", "put", json(True), ttl=1.0))
+
+    call(commands.Read(("a",), turn="derive"), commands.Seen)
+    write("derive", Write("summary", "put", json("of a"), origin="derived"))
+    call(commands.Read(("a",), turn="slow"), commands.Seen)
+    call(commands.Observe("file:notes.txt", "hash-1", turn="slow"))
+    write("quick", Write("a", "put", json("second")))
+    board.agent.call(commands.Commit((Write("b", "put", json(1)),), turn="slow"))
+    refusal = next(logged.epoch for logged in board.core.log if isinstance(logged.event, Refused))
+    call(commands.Rebase(refusal, turn="slow"))
+    write("slow", Write("b", "put", json(2), rebases=1))
+
+    for turn in ("holder", "waiter"):
+        call(commands.Intend(Claim(exclusive=("notes/1",)), turn=turn), commands.Granted)
+    call(commands.Intend(Claim(), turn="holder"), commands.Granted)
+    call(commands.Abort(turn="holder"))
+    write("waiter", Write("notes/1", "put", json("kept"), origin="user"), Write("count", "delete"))
+
+    wrong = board.turn(puts=["wrong"]).epoch
+    board.turn(reads=["wrong"], puts=["built-on-wrong"])
+    board.retract(wrong)
+    call(acts.Forget("secret", reason="asked to"), Reach)
+    ok(board.core.client("visitor").call(commands.Goodbye()))
+    board.advance(2)
+
+
+def play_tasks(board):
+    ok(board.agent.call(acts.Fund("account:team", {"usd": Decimal("100")}), Budget))
+    paid = board.open("paid", account="team", budget={"usd": Decimal("10")})
+    hold = ok(board.agent.call(commands.Reserve(paid, {"usd": Decimal("0.4")}), Hold))
+    ok(board.agent.call(commands.Settle(hold.id, {"usd": Decimal("0.31")})))
+    board.done(paid, "pay", 1, key="invoice-1", cost={"usd": Decimal("2.5")})
+    board.close(paid)
+
+    failed = board.open("failed")
+    effect = board.done(failed, "pay", 2)
+    board.close(failed, "rollback")
+    board.finish(effect)
+
+    board.finish(board.call(None, "mail", 3), "unknown")
+    ok(board.agent.call(acts.Configure(acts.SettingsPatch(approval={"hold": "always"})), Settings))
+    approved = board.turn(None, stage("hold", 4)).effects[0]
+    ok(board.core.client("approver").call(acts.Decide(approved, True)))
+    board.finish(approved)
+    board.finish(approved)
+    board.open("unfinished", account="team", budget={"usd": Decimal("5")})
+
+
+def write_backup(path, messages):
+    with backup_file.writing(path, "default") as writer:
+        for message in messages:
+            writer.add(message)
+    return writer.chain.position
+
+
+async def results(backup, folder):
+    """What users see of a backup once it is restored. Plain JSON, with no field that a later release may add."""
+    await run("restore", backup, "--data", folder)
+    async with embedded(folder) as server, connect(server.url, agent="reader") as board:
+        entries = await board.scan()
+        keys = sorted({*entries, "count", "brief", "secret", "wrong", "built-on-wrong"})
+        found = {
+            "entries": {key: brief(value) for key, value in entries.items()},
+            "stale": sorted(await board.scan(stale=True)),
+            "history": {
+                key: [[each.epoch, each.kind, each.agent, brief(each.value)] for each in await board.history(key)]
+                for key in keys
+            },
+            "tasks": {each.id: each.state for each in await board.tasks()},
+            "effects": {each.id: [each.tool, each.state, each.key, each.args] for each in await board.effects()},
+            "obligations": {each.id: [each.kind, each.state] for each in await board.obligations(all=True)},
+            "approvals": {each.id: each.state for each in await board.approvals(all=True)},
+            "spent": {each.id: {unit: str(n) for unit, n in each.spent.items()} for each in await board.budgets()},
+            "tools": sorted(each.name for each in await board.tools()),
+        }
+        await run("verify", "--data", folder)
+    return found
+
+
+def brief(value):
+    text = plain.dumps(value)
+    return value if len(text) < 200 else f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        backup = Path(scratch) / "backup"
+        end = write_backup(backup, sample_log())
+        expected = asyncio.run(results(backup, Path(scratch) / "data"))
+        (HERE / f"format-{FORMAT}.backup.gz").write_bytes(gzip.compress(backup.read_bytes(), mtime=0))
+    (HERE / f"format-{FORMAT}.json").write_text(plain.dumps(expected, indent=1, sort_keys=True) + "\n")
+    print(f"Format {FORMAT}: {end.epoch} events of {len(KINDS)} kinds in {end.sequence} messages.")
+
+
+if __name__ == "__main__":
+    main()
