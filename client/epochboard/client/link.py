@@ -310,6 +310,7 @@ class Link:
             hurry = hurry or not pending.wait
         self._timer = self.loop.call_later(min(_SWEEP if hurry else 4 * _SWEEP, outbox.beat_interval / 4), self._sweep)
         outbox.tick(now)
+        self._transport.move_if_silent(outbox.silence(now))
         self._flush()
 
 

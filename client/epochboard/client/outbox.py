@@ -114,6 +114,10 @@ class Outbox:
     def beat_interval(self) -> float:
         return min(SLOW_BEAT, self.lease / 4, min(self.leases.values(), default=math.inf) / 4)
 
+    def silence(self, now: float) -> float:
+        """How long it has been asking without any response."""
+        return 0.0 if self._silent_since is None else now - self._silent_since
+
     def server_time(self, now: float) -> float:
         """The latest that the server's clock can show."""
         return now + self._offset
@@ -242,7 +246,7 @@ class Outbox:
     def tick(self, now: float) -> None:
         """Times calls out, and queues resends and heartbeats."""
         overdue = waiting = False
-        silent = 0.0 if self._silent_since is None else now - self._silent_since
+        silent = self.silence(now)
         for pending in list(self.calls.values()):
             if pending.parked:
                 continue
@@ -328,7 +332,8 @@ class Outbox:
             advice = "Nothing was applied. Check that `epochboard serve` is running, and try again."
             self._finish(pending, Refusal("Unavailable", f"{cause} {advice}"))
             return
-        doubt = Doubt(f"no answer came within {pending.timeout:g} seconds")
+        said = f' (the server said: "{pending.declined}")' if pending.declined else ""
+        doubt = Doubt(f"no answer came within {pending.timeout:g} seconds{said}")
         if pending.keep:
             pending.parked, pending.queued, pending.large, pending.outcome = True, False, None, doubt
             self._finished.append(pending)

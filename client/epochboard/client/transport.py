@@ -26,6 +26,8 @@ logger = logging.getLogger("epochboard.client")
 _RETRY = 0.05
 _SLOW_RETRY = 0.25
 _DENIED_RETRY = 1.0
+_SILENCE = 3.0
+"""Longer than a standby takes to replace a dead sequencer."""
 # While a server restarts, its folder may still name a port that another broker has taken.
 _FOLDER_GRACE = 2.0
 _DENIED = Refusal(
@@ -55,7 +57,7 @@ class _Socket(Client):
             try:
                 self._transport.write(data)
             except (OSError, RuntimeError) as error:
-                self._lose(error)
+                self.lose(error)
 
     async def note(self, error: Exception) -> None:
         self.trouble = self.trouble or error
@@ -71,7 +73,7 @@ class _Socket(Client):
             with suppress(OSError, RuntimeError):
                 writer.transport.abort()
 
-    def _lose(self, error: Exception) -> None:
+    def lose(self, error: Exception) -> None:
         self.trouble = self.trouble or error
         self.lost.set()
 
@@ -82,10 +84,10 @@ class _Socket(Client):
             self.listener.on_no_responders()
 
     async def _process_err(self, err_msg: str) -> None:
-        self._lose(errors.Error(err_msg.strip("'")))
+        self.lose(errors.Error(err_msg.strip("'")))
 
     async def _process_op_err(self, e: Exception) -> None:
-        self._lose(e)
+        self.lose(e)
 
 
 class Transport:
@@ -102,6 +104,7 @@ class Transport:
         self._listener = listener
         self._socket: _Socket | None = None
         self._closed = False
+        self._opened = 0.0
         self._task = asyncio.create_task(self._stay_connected(), name="epochboard-connection")
 
     @property
@@ -111,6 +114,11 @@ class Transport:
     def send(self, data: bytes) -> None:
         if self._socket is not None:
             self._socket.write(b"%b%d\r\n%b\r\n" % (self._head, len(data), data))
+
+    def move_if_silent(self, silence: float) -> None:
+        """A node that is cut off from its cluster still answers pings, so silence alone moves on to the next."""
+        if self._socket and len(self.address.servers) > 1 and min(silence, time.monotonic() - self._opened) > _SILENCE:
+            self._socket.lose(errors.Error("no server answers through this broker"))
 
     def close(self) -> "asyncio.Task[None]":
         self._closed = True
@@ -161,7 +169,7 @@ class Transport:
         # Before Python 3.12, wait_for can swallow the cancellation that closes the connection.
         if self._closed:
             return False
-        socket.trouble = None
+        socket.trouble, self._opened = None, time.monotonic()
         socket.write(f"SUB {self._inbox} 1\r\n".encode())
         self._socket, self.max_payload, self.denied, self.trouble = socket, socket.max_payload, None, ""
         self._listener.on_connected()

@@ -24,8 +24,8 @@ from epochboard.server.folder import DataFolder
 from epochboard.server.host import EARLY_REQUESTS, Host, Surroundings
 from epochboard.server.log import Log, list_boards
 from epochboard.server.options import Options
-from epochboard.server.peers import Beat, Peers
-from epochboard.server.problems import ServerProblem
+from epochboard.server.peers import SILENT_BEATS, Beat, Peers
+from epochboard.server.problems import LogDamaged, ServerProblem
 from epochboard.server.racing import first_of
 from epochboard.server.responses import Responder, answer
 
@@ -58,11 +58,14 @@ class Boards:
         """Ends in the exception that makes it impossible to go on."""
         self._folder, self._options, self._writer, self._reachable = folder, options, writer, reachable
         self._peers = Peers(writer, self.name, self._beat, self._heard)
-        self._around = Surroundings(self.name, options, broker, Responder(send), self._peers.should_lead)
+        self._around = Surroundings(
+            self.name, options, broker, Responder(send), self._peers.should_lead, self._peers.hurry
+        )
         self._opening: dict[str, deque[tuple[Sender, str, bytes]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._running: list[asyncio.Task[None]] = []
         self._stopping = False
+        self._deaf_pulses = 0
 
     async def start(self) -> None:
         """Returns once every board that exists is ready."""
@@ -74,6 +77,12 @@ class Boards:
             await self._host(board, create=False)
         # A board that left files here and has no log has lost it. Opening it says so, instead of starting afresh.
         for board in self._folder.boards():
+            if board not in self.hosts and self._around.broker is None:
+                # An empty stream would pass for the board on every server that has no such files.
+                raise LogDamaged(
+                    f"The broker has no log of the board {board}, which left files in {self._folder.board_dir(board)}. "
+                    "Check the broker's URL. To restore the board or to give it up, move those files away."
+                )
             await self._host(board, create=not self._options.read_only)
         for host in list(self.hosts.values()):
             await host.ready.wait()
@@ -120,6 +129,8 @@ class Boards:
             if host is not None:
                 host.receive(sender, client, data)
                 continue
+            if self._peers.knows(board):
+                continue
             refusal = Refusal("Forbidden", "The board does not know this credential.")
             if sender.role == "operator":
                 missing = f"There is no board named {board!r} yet. One is created when a client first writes to it."
@@ -147,21 +158,27 @@ class Boards:
             self.failure.set_exception(error)
 
     def _beat(self) -> Beat:
-        if self._options.read_only:
+        # A server that no request reaches leaves its boards to the others.
+        if self._options.read_only or self._deaf_pulses >= SILENT_BEATS:
             return Beat(self.name)
-        leads = tuple(board for board, host in self.hosts.items() if host.role == "leader")
+        leads = {board: host.term for board, host in self.hosts.items() if host.role == "leader"}
         ready = tuple(board for board, host in self.hosts.items() if host.role == "standby" and not self._stopping)
         return Beat(self.name, leads, ready)
 
     def _heard(self, beat: Beat) -> None:
         if beat.server == self.name:
             self._around.responder.expire()
+            self._deaf_pulses = 0 if self._reachable() else self._deaf_pulses + 1
             for host in self.hosts.values():
-                host.pulse(self._reachable())
+                host.pulse(not self._deaf_pulses)
+            if (board := self._peers.to_shed()) is not None:
+                self.hosts[board].resign("another server has fewer boards")
             return
-        for board in beat.leads + beat.ready:
+        for board in (*beat.leads, *beat.ready):
             if board not in self.hosts and not self._stopping:
                 self._open_soon(board)
+            elif board in self.hosts and 0 < self.hosts[board].term < beat.leads.get(board, 0):
+                self.hosts[board].resign(f"{beat.server} has begun a later term")
         for host in self.hosts.values():
             host.nudge()
 

@@ -25,16 +25,22 @@ __all__ = ["CommandChannel", "Connection", "open_connection"]
 logger = structlog.get_logger(__name__)
 
 CONNECT_PATIENCE = 5.0
-PROBE_INTERVAL = 2.0
-_SILENT_PROBES = 3
+PROBE_INTERVAL = 0.5
+_SILENT_PROBES = 6
+_DOUBTFUL_PROBES = 2
+# Under a flood the answer to a ping waits behind the requests, so the command connection relies on its probes.
+_COMMAND_PINGS = 5
 _RETRY_DELAY = 0.05
 # The broker closes a connection whose control line passes 4,096 bytes.
 _MAX_SUBJECT = 512
 _INBOX_PREFIX = f"{INBOXES}."
 
 
-async def open_connection(url: str, *, name: str, patience: float = CONNECT_PATIENCE) -> Connection:
-    """Connect to one of the comma-separated URLs within `patience` seconds, then stay connected."""
+async def open_connection(url: str, *, name: str, patience: float = CONNECT_PATIENCE, ping: int = 1) -> Connection:
+    """Connect to one of the comma-separated URLs within `patience` seconds, then stay connected.
+
+    A node that misses three pings, `ping` seconds apart, is left.
+    """
     brokers = _Brokers(url)
     trouble: Exception | None = None
     with suppress(TimeoutError):
@@ -42,7 +48,7 @@ async def open_connection(url: str, *, name: str, patience: float = CONNECT_PATI
             while True:
                 connection = Connection(name)
                 try:
-                    await brokers.connect(connection)
+                    await brokers.connect(connection, ping)
                     return connection
                 except BaseException as error:
                     trouble = connection.trouble or trouble
@@ -98,7 +104,7 @@ class _Brokers:
     def __str__(self) -> str:
         return ", ".join(self._places)
 
-    async def connect(self, connection: Connection) -> None:
+    async def connect(self, connection: Connection, ping: int) -> None:
         await connection.connect(
             self._places,
             name=connection.name,
@@ -112,7 +118,7 @@ class _Brokers:
             max_reconnect_attempts=-1,
             reconnect_time_wait=_RETRY_DELAY,  # type: ignore[arg-type]
             pending_size=0,
-            ping_interval=5,
+            ping_interval=ping,
             max_outstanding_pings=3,
         )
         connection.options["allow_reconnect"] = True
@@ -137,9 +143,10 @@ class CommandChannel:
         self._probe_interval = probe_interval
         self._probe = f"{PROBES}.{secrets.token_hex(8)}"
         self._heard = False
+        self._silent = 0
 
     async def __aenter__(self) -> Self:
-        self._connection = await open_connection(self._url, name="epochboard-commands")
+        self._connection = await open_connection(self._url, name="epochboard-commands", ping=_COMMAND_PINGS)
         try:
             await self._subscribe()
         except BaseException:
@@ -161,7 +168,8 @@ class CommandChannel:
 
     @property
     def is_connected(self) -> bool:
-        return self._connection.is_connected
+        """Whether requests get through, which an open socket to a frozen node does not prove."""
+        return self._connection.is_connected and (self._heard or self._silent < _DOUBTFUL_PROBES)
 
     async def send(self, subject: str, data: bytes) -> bool:
         """Publish to an inbox. False if it was dropped: too large, wrongly addressed, or no connection."""
@@ -206,7 +214,6 @@ class CommandChannel:
 
     async def _watch(self) -> None:
         # Counting probes instead of seconds keeps a stalled event loop from condemning a sound connection.
-        silent = 0
         while True:
             self._heard = False
             await self._connection.tell(self._probe, b"")
@@ -214,20 +221,20 @@ class CommandChannel:
             if dropped := self._connection.dropped:
                 self._connection.dropped = 0
                 logger.warning("malformed_requests_dropped", count=dropped)
-            silent = 0 if self._heard else silent + 1
-            if silent >= _SILENT_PROBES:
-                silent = 0
+            self._silent = 0 if self._heard else self._silent + 1
+            if self._silent and self._silent % _SILENT_PROBES == 0:
                 await self._replace()
 
     async def _replace(self) -> None:
         try:
             old, self._connection = (
                 self._connection,
-                await open_connection(self._url, name=self._connection.name),
+                await open_connection(self._url, name=self._connection.name, ping=_COMMAND_PINGS),
             )
             await old.close()
             await self._subscribe()
         except ServerProblem as problem:
             logger.warning("command_connection_down", cause=str(problem))
         else:
+            self._silent = 0
             logger.warning("command_connection_replaced")

@@ -2,11 +2,14 @@
 
 Leading is one loop: decide a batch, store it, answer. If storing fails or the core breaks an invariant,
 the state is ahead of the log, so it is thrown away and loaded again.
+
+Where others may lead, nothing is answered from a state that the log has not just confirmed to be the latest.
+A standby runs no request that it overheard, since the leader may have refused it: it asks for it again.
 """
 
 import asyncio
 import secrets
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +41,10 @@ logger = structlog.get_logger(__name__)
 
 EARLY_REQUESTS = 64
 FULL_RETRY_SECONDS = 0.5
+OVERHEARD_CLIENTS = 10_000
+OVERHEARD_SECONDS = 5.0
+STALL_SECONDS = 1.0
+"""A leader that has stood still for so long may have been replaced."""
 _NO_ROOM = (
     "The server's disk is full, or its log has reached a size limit. "
     "The board takes up work again as soon as there is room."
@@ -53,12 +60,15 @@ class Surroundings:
     broker: ManagedBroker | None
     responder: Responder
     should_lead: Callable[[str], bool]
+    role_changed: Callable[[], None] = lambda: None
 
 
 class Host:
     def __init__(self, log: Log, folder: Path, around: Surroundings) -> None:
         self.board = log.board
         self.role: Literal["loading", "standby", "leader", "stopped"] = "loading"
+        self.term = 0
+        """The term that this server leads, once the log has stored its beginning."""
         self.replica: Replica | None = None
         self.ready = asyncio.Event()
         """Set once the board is loaded and, unless others may lead it, being served."""
@@ -66,8 +76,10 @@ class Host:
         self._clock = Clock()
         self._sequencer: Sequencer | None = None
         self._early: deque[tuple[Sender, str, bytes]] = deque(maxlen=EARLY_REQUESTS)
+        self._overheard: OrderedDict[Address, float] = OrderedDict()
         self._wake = asyncio.Event()
-        self._stopping = False
+        self._stopping = self._resigning = self._unsure = False
+        self._stepped = 0.0
         self._clean = True
         self._checked = around.options.read_only
         """An operator may still look at what is left of a damaged board."""
@@ -77,14 +89,19 @@ class Host:
         self._logger = logger.bind(board=self.board)
 
     @property
-    def _alone(self) -> bool:
-        """The folder's lock keeps every other server off this broker."""
-        return self._around.broker is not None
+    def _contested(self) -> bool:
+        """Whether another server may lead. On a broker of its own, the folder's lock keeps all others off."""
+        return self._around.broker is None and not self._around.options.read_only
 
     def receive(self, sender: Sender, client: str, data: bytes) -> None:
         if self._full:
             self._turned_away.append(((sender, client), data))
             self._wake.set()
+        elif self._sequencer is None and self._contested:
+            self._overheard[sender, client] = self._clock.now()
+            self._overheard.move_to_end((sender, client))
+            if len(self._overheard) > OVERHEARD_CLIENTS:
+                self._overheard.popitem(last=False)
         elif self._sequencer is None:
             self._early.append((sender, client, data))
         else:
@@ -98,6 +115,13 @@ class Host:
 
     def nudge(self) -> None:
         if self.role == "standby":
+            self._wake.set()
+
+    def resign(self, reason: str) -> None:
+        """Stands by again, once the batch in flight is stored and answered."""
+        if self.role == "leader" and not self._resigning:
+            self._logger.info("resigning", reason=reason)
+            self._resigning = True
             self._wake.set()
 
     def stop(self) -> None:
@@ -132,7 +156,7 @@ class Host:
             await projections.reset()
 
     async def _run_once(self, projections: Projections) -> None:
-        self.role, self._clean = "loading", True
+        self.role, self._clean, self._resigning = "loading", True, False
         replica = self.replica = await Replica.open(self._log, self._folder, projections)
         may_serve = asyncio.Event()
         try:
@@ -141,7 +165,7 @@ class Host:
         finally:
             # A transaction under way commits regardless, and the next load must start from where it ends.
             async with replica.projector.lock:
-                await replica.close(clean=self._clean and self._stopping)
+                await replica.close(clean=self._clean and (self._stopping or self._resigning))
 
     async def _check(self, replica: Replica, may_serve: asyncio.Event) -> None:
         """Ends only by raising. On a cluster nothing waits for it: reading may have to wait for absent nodes."""
@@ -155,17 +179,26 @@ class Host:
     async def _serve(self, replica: Replica, may_serve: asyncio.Event) -> None:
         try:
             await may_serve.wait()
-            if not (self._alone or self._around.options.read_only):
-                self.role = "standby"
-                self.ready.set()
-                await first_of(self._await_turn(), replica.follow(None))
-                if self._stopping:
-                    return
-                await replica.follow(await self._log.last_sequence())
-            await self._lead(replica)
+            if not self._contested or await self._stand_by(replica):
+                await self._lead(replica)
         finally:
-            self._sequencer, self._full = None, ""
+            self._sequencer, self._full, self.term = None, "", 0
             self.role = "stopped" if self._stopping else "loading"
+            self._around.role_changed()
+
+    async def _stand_by(self, replica: Replica) -> bool:
+        """Follows the log until it is this server's turn. False if the server stops first."""
+        self.role = "standby"
+        self._logger.info("standing_by", epoch=replica.state.epoch)
+        self.ready.set()
+        while True:
+            await first_of(self._await_turn(), replica.follow(None))
+            if self._stopping:
+                return False
+            await replica.follow(await self._log.last_sequence())
+            # That may have waited out an outage, in which another server took the board.
+            if self._around.should_lead(self.board) and not self._stopping:
+                return True
 
     async def _await_turn(self) -> None:
         while not (self._stopping or self._around.should_lead(self.board)):
@@ -174,7 +207,8 @@ class Host:
 
     async def _lead(self, replica: Replica) -> None:
         around, state = self._around, replica.state
-        self._clock.not_before(state.time)
+        # A batch without events leaves the state's time as it was.
+        self._clock.not_before(max(state.time, replica.position.time))
         sequencer = Sequencer(state, replica.history, self._clock.now(), read_only=around.options.read_only)
         sequencer.poisoned = self._poisoned
         if not around.options.read_only:
@@ -183,13 +217,16 @@ class Host:
             self._log, state, replica.projector, self._folder, around.broker, around.responder, self._respond
         )
         self.role, self._sequencer = "leader", sequencer
+        around.role_changed()
         while self._early:
             self.receive(*self._early.popleft())
         try:
             await self._step(replica, sequencer, errands)
             self._logger.info("leading", term=state.term, epoch=state.epoch, isolation=state.settings.isolation)
+            self.term = state.term
             self.ready.set()
-            while not self._stopping:
+            await self._announce_term()
+            while not (self._stopping or self._resigning):
                 if sequencer.busy:
                     await asyncio.sleep(0)
                 else:
@@ -199,17 +236,27 @@ class Host:
         finally:
             await errands.close()
 
+    async def _announce_term(self) -> None:
+        """A response with a new term makes a client send again at once whatever is unanswered."""
+        overheard, self._overheard = self._overheard, OrderedDict()
+        for address, heard in overheard.items():
+            if self._clock.now() - heard < OVERHEARD_SECONDS:
+                await self._respond(address, [])
+
     async def _step(self, replica: Replica, sequencer: Sequencer, errands: Errands) -> None:
         if errands.damage is not None:
             raise errands.damage
         self._clean = False
+        last, self._stepped = self._stepped, self._clock.now()
+        self._unsure |= self._stepped - last > STALL_SECONDS
         out = sequencer.step(self._clock.now(), replica.position)
         for fault in out.faults:
             if isinstance(fault, ProjectionDamaged):
                 raise fault
             self._logger.error("call_failed", exc_info=fault)
-        if not out.empty or (out.reveals and not (self._alone or self._around.options.read_only)):
+        if not out.empty or (self._contested and (out.reveals or (self._unsure and out.answers))):
             await self._store(replica, out)
+            self._unsure = False
         self._clean = True
         for address, answers in out.answers.items():
             await self._respond(address, answers)

@@ -7,6 +7,7 @@ No `Nats-Msg-Id` is sent, because a 2.10 cluster can acknowledge its retry witho
 """
 
 import sys
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -31,7 +32,8 @@ _HEADER_ROOM = 128
 # A stream's name is the name of its folder.
 _FOLDERS_IGNORE_CASE = sys.platform == "darwin"
 _SILENCES_PER_WARNING = 3
-_RESTORE = "Restore the broker's store from a backup."
+_FEW_MESSAGES = 16
+_RESTORE = "Restore the board from a backup into an empty folder; see the runbook."
 
 
 class Deposed(Exception):
@@ -137,6 +139,10 @@ class Log:
     async def last_sequence(self) -> int:
         return (await self._call("STREAM.INFO")).state.last_seq
 
+    def doubt(self) -> Doubt:
+        """For what looks like damage: a node that has just lost the lead can still answer from its old copy."""
+        return Doubt(self._nc)
+
     async def get(self, sequence: int) -> bytes | None:
         if sequence < 1:
             return None
@@ -148,6 +154,12 @@ class Log:
 
         It ends with message `until`, which must exist already. Without `until` it follows the log.
         """
+        # A cluster has to agree on a new consumer, and may place it on a dead node. A takeover cannot wait for that.
+        while self._nc.is_clustered and until is not None and 0 < until - after <= _FEW_MESSAGES:
+            if (data := await self.get(after + 1)) is None:
+                break
+            after += 1
+            yield [(after, data)]
         backoff, refusals = Backoff(), Doubt(self._nc)
         while until is None or after < until:
             await self._require_intact(after, until or after)
@@ -161,11 +173,15 @@ class Log:
                     elif await self.last_sequence() != after:
                         # Silence is not the end of the log: the next message may be lost.
                         await self._require_intact(after, after)
-            if cursor.error and cursor.error.err_code != jetstream.NO_STREAM:
+            # A cluster with nodes away has no place for a consumer, which is no reason to stop.
+            if cursor.error and cursor.error.err_code != jetstream.NO_STREAM and not self._short_of_nodes(cursor.error):
                 await refusals.insist(cursor.error.problem(f"read the stream {self._stream}"))
             else:
                 refusals = Doubt(self._nc)
                 await backoff.wait()
+
+    def _short_of_nodes(self, error: ApiError) -> bool:
+        return self._nc.is_clustered and error.err_code in jetstream.NO_PLACE
 
     async def _send(self, data: bytes, after: int) -> _Ack | None:
         """None if there was no answer; an empty ack if no stream listened."""
@@ -182,13 +198,17 @@ class Log:
         return ack.seq == after + 1 and ack.stream == self._stream
 
     async def _resolve(self, data: bytes, after: int, ack: _Ack | None) -> None:
-        backoff, silences = Backoff(), 0
+        backoff, silences, since = Backoff(), 0, time.monotonic()
         while not self._confirms(ack, after):
+            await self._nc.move_if_stalled(since)
             if ack is None:
                 silences += 1
                 if silences % _SILENCES_PER_WARNING == 0:
                     # Recent brokers report a full disk only by not answering.
                     logger.warning("append_unanswered", board=self.board, hint="broker down, or disk full")
+            elif ack == _Ack() and self._nc.is_clustered and time.monotonic() - since < jetstream.CLUSTER_GRACE:
+                # An election. Sending again notices its end at once, whereas a question would have to time out.
+                await backoff.wait()
             elif (stored := await self.get(after + 1)) is None:
                 await self._require_intact(after, after)
                 self._raise_if_final(ack, after)

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from epochboard.schemas.batches import BrokenLog, Chain, Position, Stored
+from epochboard.schemas.batches import BrokenLog, Chain, NewerLog, Position, Stored
 from epochboard.server.log import Log
-from epochboard.server.problems import LogDamaged
+from epochboard.server.problems import LogDamaged, ServerProblem
 
 _ADVICE = "Restore the board from a backup into an empty folder; see the runbook."
 
@@ -17,6 +17,8 @@ async def batches(log: Log, chain: Chain, until: int | None) -> AsyncGenerator[l
         async for messages in chunks:
             try:
                 stored = [each for sequence, data in messages if (each := chain.feed(sequence, data))]
+            except NewerLog as error:
+                raise _too_new(log, error) from None
             except BrokenLog as error:
                 raise LogDamaged(f"The log of the board {log.board} cannot be used: {error}. {_ADVICE}") from None
             if stored:
@@ -28,14 +30,27 @@ async def require_position(log: Log, position: Position, witness: str) -> None:
     """A broker can silently cut a log short, and then reuse its numbers. What was built from it remembers."""
     if not position.sequence:
         return
-    messages = [await log.get(sequence) for sequence in range(position.first_sequence, position.sequence + 1)]
-    try:
-        holds = None not in messages and Chain.holds(position, [message or b"" for message in messages])
-    except BrokenLog:
-        holds = False
-    if not holds:
-        fault = "is shorter than" if None in messages else "differs from"
-        raise LogDamaged(
-            f"The log of the board {log.board} {fault} the one that its {witness} saw, which reached epoch "
-            f"{position.epoch}: commits that were acknowledged may be missing. {_ADVICE}"
+    doubt = log.doubt()
+    while fault := await _fault_at(log, position):
+        await doubt.insist(
+            LogDamaged(
+                f"The log of the board {log.board} {fault} the one that its {witness} saw, which reached epoch "
+                f"{position.epoch}: commits that were acknowledged may be missing. {_ADVICE}"
+            )
         )
+
+
+async def _fault_at(log: Log, position: Position) -> str:
+    messages = [await log.get(sequence) for sequence in range(position.first_sequence, position.sequence + 1)]
+    if None in messages:
+        return "is shorter than"
+    try:
+        return "" if Chain.holds(position, [message or b"" for message in messages]) else "differs from"
+    except NewerLog as error:
+        raise _too_new(log, error) from None
+    except BrokenLog:
+        return "differs from"
+
+
+def _too_new(log: Log, error: NewerLog) -> ServerProblem:
+    return ServerProblem(f"The log of the board {log.board} cannot be used: {error}.")

@@ -47,8 +47,13 @@ class Replica:
 
     async def follow(self, until: int | None) -> None:
         """Applies what others have appended, through message `until`; with None, until it is cancelled."""
-        if until is not None and until <= self._chain.sequence:
-            return
+        try:
+            if until is None or until > self._chain.sequence:
+                await self._follow(until)
+        finally:
+            self.sequence = max(self.sequence, self._chain.sequence)
+
+    async def _follow(self, until: int | None) -> None:
         async with aclosing(replay.batches(self.log, self._chain, until)) as chunks:
             async for chunk in chunks:
                 for stored in chunk:
@@ -61,7 +66,6 @@ class Replica:
                         self.projector.add(stored)
                 if self.projector.backlog >= 2 * TRANSACTION_EVENTS:
                     await self.projector.flush()
-        self.sequence = max(self.sequence, self._chain.sequence)
 
     def stored(self, stored: Stored) -> None:
         """The log has acknowledged this batch, and the state is as it left it."""

@@ -15,6 +15,7 @@ from epochboard.schemas.records import Isolation, Settings
 from epochboard.schemas.refusals import RefusalError
 from epochboard.server.boards import Boards
 from epochboard.server.broker import ManagedBroker, find_binary
+from epochboard.server.broker.nodes import CLUSTER_FILE
 from epochboard.server.connections import CommandChannel, open_connection
 from epochboard.server.core.settings import patched
 from epochboard.server.folder import DataFolder
@@ -82,6 +83,8 @@ async def running(path: Path | str, options: Options) -> AsyncIterator[Server]:
 
 
 async def own_broker(folder: DataFolder, options: Options) -> ManagedBroker:
+    if (folder.path / CLUSTER_FILE).exists():
+        raise ServerProblem(f"{folder.path} holds a cluster. Run `epochboard cluster` on it, or name another folder.")
     binary = await asyncio.to_thread(find_binary, options.nats_server, say=lambda text: print(text, file=sys.stderr))
     if options.read_only:
         return ManagedBroker(folder, binary, private=True)

@@ -6,6 +6,7 @@ too old, buffers nothing while disconnected, and has no queue that could overflo
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ logger = structlog.get_logger(__name__)
 
 NO_RESPONDERS = 503
 _CLOSE_TIMEOUT = 2.0
+STALL_SECONDS = 10.0
+"""Longer than a cluster takes to elect a leader."""
 
 Listener = Callable[[str, str, bytes, bytes], None]
 """Takes the subject, the reply subject, the header block and the data. It must not raise."""
@@ -57,6 +60,7 @@ class Connection(Client):
         self._hears_answers = False
         self._tokens = itertools.count()
         self._finished = False
+        self._moved = 0.0
 
     @property
     def is_clustered(self) -> bool:
@@ -105,6 +109,13 @@ class Connection(Client):
             timer.cancel()
             del self._questions[reply]
 
+    async def move_if_stalled(self, since: float) -> None:
+        """A node that is cut off from its cluster still answers pings. So a long wait draws a node afresh."""
+        now = time.monotonic()
+        if self.is_clustered and now - max(since, self._moved) > STALL_SECONDS:
+            self._moved = now
+            await self._process_op_err(errors.Error("JetStream does not answer on this node"))
+
     async def close(self) -> None:
         """Close for good. This neither raises nor hangs, whatever state the socket is in."""
         self._finished = True
@@ -151,6 +162,13 @@ class Connection(Client):
             _give_up(answer)
         for callback in tuple(self.on_interruption):
             callback()
+
+    async def _attempt_reconnect(self) -> None:
+        # nats-py first waits until the old socket has taken all that was written, which a frozen node never does.
+        if (writer := getattr(self._transport, "_io_writer", None)) is not None:
+            with suppress(OSError, RuntimeError):
+                writer.transport.abort()
+        await super()._attempt_reconnect()
 
     async def _connect_to_server(self, s: Srv) -> None:
         # Before Python 3.12, wait_for can swallow the cancellation that ends the loop of attempts.

@@ -24,10 +24,12 @@ NO_MESSAGE = 10037
 NAME_IN_USE = 10058
 NO_STREAM = 10059
 WRONG_LAST_SEQUENCE = (10071, 10164)
+NO_PLACE = (10005, 10023)
 _NOT_ENABLED = (10039, 10076)
 _NO_ROOM = (10002, 10023, 10028, 10047)
 _STORE_FAILED = 10077
 _UNAVAILABLE = (429, 503)
+_NODES_AWAY = (10009, 10118, 10119)
 
 
 class ApiError(msgspec.Struct, frozen=True):
@@ -43,14 +45,12 @@ class ApiError(msgspec.Struct, frozen=True):
 
     @property
     def may_pass(self) -> bool:
-        return self.code in _UNAVAILABLE and not self.means_full
+        return self.err_code in _NODES_AWAY or (self.code in _UNAVAILABLE and not self.means_full)
 
     def problem(self, doing: str) -> ServerProblem:
         said = f"{self.description} (error {self.err_code})"
         if self.means_full:
-            return StorageFull(
-                f"The broker could not {doing}: {said}. Free disk space or raise its limits, then restart."
-            )
+            return StorageFull(f"The broker could not {doing}: {said}. Free disk space or raise its limits.")
         return BrokerUnsuitable(f"The broker refused to {doing}: {said}. Check its settings and its log.")
 
 
@@ -62,6 +62,12 @@ class StoredMessage(msgspec.Struct, frozen=True):
     data: bytes = b""
 
 
+class Group(msgspec.Struct, frozen=True):
+    """The nodes of a cluster that hold a stream."""
+
+    leader: str = ""
+
+
 class Response(msgspec.Struct, frozen=True):
     """The fields that are read from any JetStream response."""
 
@@ -71,6 +77,7 @@ class Response(msgspec.Struct, frozen=True):
     message: StoredMessage = StoredMessage()
     streams: list[str] | None = None
     total: int = 0
+    cluster: Group | None = None
 
 
 class Backoff:
@@ -83,17 +90,20 @@ class Backoff:
 
 
 class Doubt:
-    """Bad news that counts once it has been heard for a grace period on one unbroken connection."""
+    """Bad news that counts once it has been heard for a grace period, without a break, on one connection."""
 
     def __init__(self, nc: Connection) -> None:
         self._nc = nc
         self._backoff = Backoff()
         self._first: tuple[int, float] | None = None
+        self._last = 0.0
 
     async def insist(self, problem: ServerProblem) -> None:
         """Raise `problem` if it has held for long enough. Otherwise pause, for the caller to look again."""
         reconnects, now = self._nc.stats["reconnects"], time.monotonic()
-        if self._first is None or self._first[0] != reconnects:
+        # The same news before and after an outage, or a pause of this process, has not held all along.
+        broken, self._last = now - self._last > REQUEST_TIMEOUT, now
+        if self._first is None or self._first[0] != reconnects or broken:
             self._first = reconnects, now
         elif now - self._first[1] >= (CLUSTER_GRACE if self._nc.is_clustered else GRACE):
             raise problem
@@ -115,8 +125,9 @@ async def attempt(nc: Connection, endpoint: str, request: object) -> Response | 
 async def call(nc: Connection, endpoint: str, request: object = None, *, first_use: bool = False) -> Response:
     """Ask until there is a definite answer. On `first_use`, a broker without JetStream is a mistake."""
     body = b"" if request is None else msgspec.json.encode(request)
-    backoff, doubt, warned = Backoff(), Doubt(nc), False
+    backoff, doubt, warned, since = Backoff(), Doubt(nc), False, time.monotonic()
     while True:
+        await nc.move_if_stalled(since)
         answer = await nc.ask(f"$JS.API.{endpoint}", body, timeout=REQUEST_TIMEOUT)
         if answer is None:
             if nc.is_connected and not warned:
@@ -126,9 +137,11 @@ async def call(nc: Connection, endpoint: str, request: object = None, *, first_u
         absent = answer.status == NO_RESPONDERS
         if not absent:
             response = _decode(answer.data)
-            if response.error is None or not response.error.may_pass:
+            if response.error is not None and response.error.may_pass:
+                absent = response.error.err_code in _NOT_ENABLED
+            # While a stream has no leader, any replica answers for it, however far behind it is.
+            elif response.cluster is None or response.cluster.leader or not endpoint.startswith("STREAM.INFO"):
                 return response
-            absent = response.error.err_code in _NOT_ENABLED
         if absent and first_use:
             await doubt.insist(BrokerUnsuitable("JetStream is off for this NATS user's account. Enable it."))
         else:

@@ -22,7 +22,7 @@ from epochboard.server.problems import BrokerFailed
 logger = structlog.get_logger(__name__)
 
 # Two seconds are less than a new server waits for the folder's lock.
-_KEEPER = "trap '' TERM HUP; read -r line; kill -s TERM 0; sleep 2; kill -s KILL 0"
+KEEPER = "trap '' TERM HUP; read -r line; kill -s TERM 0; sleep 2; kill -s KILL 0"
 _STOP_TIMEOUT = 10.0
 _RELOAD_TIMEOUT = 30.0
 
@@ -35,7 +35,7 @@ class BrokerProcess:
         self._ready = self._linked = self._exited = False
         self._reloaded: bool | None = None
         self._keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER],
+            ["/bin/sh", "-c", KEEPER],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
