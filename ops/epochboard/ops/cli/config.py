@@ -52,6 +52,8 @@ class ServerSettings:
         str | None, _flag("URL", "The user that local clients are given.", _EXISTING, "EPOCHBOARD_OPERATOR")
     ] = None
     replicas: Annotated[int | None, _flag("NUMBER", "Copies of each log in the cluster.", _EXISTING)] = None
+    metrics_port: Annotated[int | None, _flag("NUMBER", "Serve /metrics, /healthz and /readyz there.", _LOGS)] = None
+    metrics_host: Annotated[str | None, _flag("ADDRESS", "Where those listen. Left out: 127.0.0.1.", _LOGS)] = None
     log_format: Annotated[
         Literal["auto", "text", "json"] | None, _flag(None, "Left out: text on a terminal, or else JSON.", _LOGS)
     ] = None

@@ -1,6 +1,8 @@
 """`serve`. Every setting is checked before the folder is touched, and nothing printed holds a password."""
 
 import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +20,7 @@ from epochboard.schemas.records import Isolation
 
 if TYPE_CHECKING:
     from epochboard.server.options import Options
+    from epochboard.server.service import Server
 
 _OWN_BROKER = ("host", "port", "advertise", "tls_cert", "tls_key", "tls_ca", "nats_server")
 
@@ -63,6 +66,10 @@ def options_of(chosen: Config) -> "Options":
         raise WrongUse("Replicas need a NATS cluster. Name one with --nats URL.")
     if given.port is not None and not 0 < given.port < 65536:
         raise WrongUse(f"--port is from 1 to 65535; got {given.port}.")
+    if given.metrics_port is not None and not 0 <= given.metrics_port < 65536:
+        raise WrongUse(f"--metrics-port is from 1 to 65535, or 0 for a free one; got {given.metrics_port}.")
+    if given.metrics_host is not None and given.metrics_port is None:
+        raise WrongUse("--metrics-host goes with --metrics-port.")
     tls = Tls(given.tls_cert, given.tls_key, given.tls_ca) if given.tls_cert and given.tls_key else None
     if tls is None and (given.tls_cert or given.tls_key or given.tls_ca):
         raise WrongUse("TLS needs both --tls-cert and --tls-key.")
@@ -86,14 +93,13 @@ async def _serve(folder: Path, options: "Options", given: ServerSettings, config
 
     from epochboard.ops.cli.logs import is_readable
     from epochboard.server.problems import ServerProblem
-    from epochboard.server.service import running
 
     logger = structlog.get_logger(__name__)
     try:
-        async with running(folder, options) as server:
+        async with _monitored(folder, options, given) as (server, metrics):
             brokers = ", ".join(parse(server.url).servers)
             logger.info("serving", folder=str(folder), broker=brokers)
-            _banner(folder, brokers, options, config_file)
+            _banner(folder, brokers, metrics, options, config_file)
             try:
                 await server.serve_forever()
             finally:
@@ -105,7 +111,28 @@ async def _serve(folder: Path, options: "Options", given: ServerSettings, config
         raise Failure from None
 
 
-def _banner(folder: Path, brokers: str, options: "Options", config_file: Path | None) -> None:
+@asynccontextmanager
+async def _monitored(folder: Path, options: "Options", given: ServerSettings) -> AsyncIterator[tuple["Server", str]]:
+    """A running server, and where its metrics are. They come up first, so that a long replay shows as alive."""
+    from epochboard.server.service import running
+
+    async with AsyncExitStack() as stack:
+        if given.metrics_port is None:
+            yield await stack.enter_async_context(running(folder, options)), ""
+            return
+        from epochboard.ops.listening import LOOPBACK, listening
+        from epochboard.ops.monitoring import Monitor
+
+        monitor, host = Monitor(), given.metrics_host or LOOPBACK
+        origin = await stack.enter_async_context(listening(monitor.app, host, given.metrics_port))
+        monitor.server = await stack.enter_async_context(running(folder, options))
+        try:
+            yield monitor.server, f"{origin}/metrics"
+        finally:
+            monitor.server = None
+
+
+def _banner(folder: Path, brokers: str, metrics: str, options: "Options", config_file: Path | None) -> None:
     usual = folder == Path(".epochboard").absolute()
     say(("Epochboard is serving.", "bold green"), " Stop it with Ctrl-C.")
     facts(
@@ -113,6 +140,7 @@ def _banner(folder: Path, brokers: str, options: "Options", config_file: Path | 
             ("data", str(folder)),
             ("config", str(config_file or "")),
             ("broker", f"{brokers} (the operator's URL is in {folder / 'url'})"),
+            ("metrics", metrics),
             ("other machines", "over TLS, with a URL from `epochboard agent add NAME`" if options.tls else ""),
             ("from Python", f"connect({'' if usual else f'{str(folder)!r}, '}agent='me')"),
             ("from a shell", "epochboard status" + ("" if usual else f" --data {shell_word(str(folder))}")),

@@ -1,0 +1,132 @@
+"""/metrics, /healthz and /readyz. Labels are boards' names and fixed words: never a key, a value, an agent or a tool.
+
+They answer on the server's own loop, so a server that is stuck fails its health check. Gauges are worked out
+when they are asked for, and cost the commit path nothing.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from epochboard.schemas.queries import Status
+from epochboard.schemas.refusals import Code
+from epochboard.server import vitals
+from epochboard.server.meter import Histogram
+from epochboard.server.service import Server
+from epochboard.server.vitals import BoardVitals
+
+# Series exist from the start, at 0, or `increase` would miss the first of each.
+_CODES = get_args(Code)
+_TASKS = ("running", "suspended", "invalidated")
+_EFFECTS = ("waiting", "dispatched", "unknown", "undoing", "done")
+_OBLIGATIONS = ("waiting", "running", "escalated")
+_NEEDS = ("approval", "reconcile", "undo", "confirm", "review", "worker", "task")
+
+
+class Monitor(Collector):
+    def __init__(self) -> None:
+        self.server: Server | None = None
+        """Set while the server serves. Before and after, it is alive and not ready."""
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        routes = {"/metrics": self._metrics, "/healthz": self._health, "/readyz": self._readiness}
+        self.app = Starlette(routes=[Route(path, answer) for path, answer in routes.items()])
+
+    def collect(self) -> Iterator[Metric]:
+        server = self.server
+        connected = server is not None and vitals.broker_connected(server)
+        yield GaugeMetricFamily("epochboard_ready", "1 if /readyz passes.", not self._obstacles())
+        yield GaugeMetricFamily("epochboard_broker_connected", "1 if the broker is connected.", connected)
+        boards = vitals.boards_of(server) if server else []
+        yield from _of_hosts(boards)
+        yield from _of_leaders({each.board: each.status for each in boards if each.status})
+
+    def _obstacles(self) -> list[str]:
+        return vitals.obstacles(self.server) if self.server else ["the server is starting or stopping"]
+
+    async def _metrics(self, request: Request) -> Response:
+        encode, kind = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(self._registry), headers={"content-type": kind})
+
+    async def _health(self, request: Request) -> Response:
+        return _verdict(["the server has failed"] if self.server and vitals.has_failed(self.server) else [])
+
+    async def _readiness(self, request: Request) -> Response:
+        return _verdict(self._obstacles())
+
+
+def _verdict(obstacles: list[str]) -> Response:
+    return PlainTextResponse("\n".join(obstacles or ["ok"]) + "\n", 503 if obstacles else 200)
+
+
+def _of_hosts(boards: list[BoardVitals]) -> Iterator[Metric]:
+    loaded = [each for each in boards if each.epoch is not None]
+    yield _gauge("leader", "1 if this server leads the board.", {b.board: b.role == "leader" for b in boards})
+    yield _gauge("term", "Rises with each new leader.", {b.board: b.term for b in loaded})
+    yield _gauge("epoch", "The last epoch that the log holds.", {b.board: b.epoch or 0 for b in loaded})
+    yield _gauge("projection_lag_events", "Events not yet in the projections.", {b.board: b.lag for b in loaded})
+    yield _gauge("storage_full", "1 while the log has no room.", {b.board: b.full for b in boards})
+    events = CounterMetricFamily("epochboard_events", "Events that this server logged.", labels=["board"])
+    commits = CounterMetricFamily("epochboard_commits", "Turns that this server committed.", labels=["board"])
+    refusals = CounterMetricFamily("epochboard_refusals", "Calls that it refused.", labels=["board", "code"])
+    for each in boards:
+        events.add_metric([each.board], each.meter.events)
+        commits.add_metric([each.board], each.meter.commits)
+        for code in _CODES:
+            refusals.add_metric([each.board, code], each.meter.refusals[code])
+    yield from (events, commits, refusals)
+    yield _histogram("batch_events", "Events in a batch.", {b.board: b.meter.batch_events for b in boards})
+    yield _histogram("append_seconds", "Time to store a batch.", {b.board: b.meter.append_seconds for b in boards})
+
+
+def _of_leaders(led: Mapping[str, Status]) -> Iterator[Metric]:
+    both = led.items()
+    yield _gauge("keys", "Keys that have a value.", {b: s.keys for b, s in both})
+    yield _gauge("sessions", "Clients' sessions.", {b: s.sessions for b, s in both})
+    yield _gauge("workers", "Workers that serve tools.", {b: s.workers for b, s in both})
+    yield _gauge("open_turns", "Turns that have started and not ended.", {b: s.turns for b, s in both})
+    yield _gauge("queued_turns", "Turns that wait for an intent.", {b: s.queued for b, s in both})
+    paused = {b: s.settings.paused or bool(s.settings.paused_tools) for b, s in both}
+    yield _gauge("paused", "1 if the dispatch of any tool is paused.", paused)
+    yield _tally("tasks", "Live tasks.", "state", _TASKS, {b: s.tasks for b, s in both})
+    yield _tally("effects", "Live effects.", "state", _EFFECTS, {b: s.effects for b, s in both})
+    yield _tally("obligations", "Open obligations.", "state", _OBLIGATIONS, {b: s.obligations for b, s in both})
+    needs = {b: Counter(each.kind for each in s.attention) for b, s in both}
+    yield _tally("needs_person", "Things that need a person.", "kind", _NEEDS, needs)
+    oldest = {b: s.attention[0].since for b, s in both if s.attention}
+    yield _gauge("needs_person_since_timestamp_seconds", "When the oldest of them arose.", oldest)
+
+
+def _gauge(name: str, help: str, by_board: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"epochboard_{name}", help, labels=["board"])
+    for board, value in by_board.items():
+        family.add_metric([board], value)
+    return family
+
+
+def _tally(name: str, help: str, label: str, usual: tuple[str, ...], counts: Mapping[str, Mapping[str, int]]) -> Metric:
+    family = GaugeMetricFamily(f"epochboard_{name}", help, labels=["board", label])
+    for board, found in counts.items():
+        for word, number in {**dict.fromkeys(usual, 0), **found}.items():
+            family.add_metric([board, word], number)
+    return family
+
+
+def _histogram(name: str, help: str, by_board: Mapping[str, Histogram]) -> Metric:
+    family = HistogramMetricFamily(f"epochboard_{name}", help, labels=["board"])
+    for board, each in by_board.items():
+        bounds = [*map(floatToGoString, each.bounds), "+Inf"]
+        family.add_metric([board], list(zip(bounds, accumulate(each.counts), strict=True)), each.total)
+    return family

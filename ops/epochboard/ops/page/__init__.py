@@ -1,0 +1,1 @@
+"""The operator's page: `app` serves it, `guard` protects it, `views` and `acts` answer it, and `static/` draws it."""

@@ -1,0 +1,131 @@
+// Acting. Every act goes through one dialog, which shows what it is about and asks who and why.
+// One with a reach sends the digest of the reach on screen, so it does exactly that or nothing.
+
+import { look, send, session } from "./api.js";
+import { amounts, badge, block, button, count, facts, fill, h, some } from "./dom.js";
+import { epochLink, here, keyLink, resourceLink, taskLink } from "./route.js";
+
+const ACTS = {
+  approve: ["Approve", "primary", "It runs once, with exactly these arguments, unless its basis changes first."],
+  deny: ["Deny", "danger", "It never runs. That is final."],
+  happened: ["It happened", "", "Say so only if the provider shows it. Its task gets the result when it resumes."],
+  "not-happened": ["It did not happen", "danger", "Say so only if you are sure: its task may then call it again."],
+  retry: ["Retry", "", "Queues the obligation again, or releases an overdue deferred effect."],
+  undo: ["Undo", "danger", "Undoes a done effect, drops a waiting one, or carries out a held retraction."],
+  waive: ["Waive", "", "Closes the obligation, and lets things stand."],
+  retract: ["Retract", "danger", "Says that this commit was wrong, and takes back all that rests on it."],
+  rollback: ["Cancel and roll back", "danger", "Cancels the task, retracts its commits and undoes its effects."],
+  keep: ["Cancel and keep", "", "Cancels the task, and lets what it has done stand."],
+};
+const WITH_REACH = ["retract", "rollback", "keep"];
+
+export const effectFacts = ({ effect, args }) => ({
+  Tool: h("span.name", effect.tool),
+  Arguments: block(args),
+  Basis: effect.basis.length
+    ? effect.basis.map((mark) => h("div", resourceLink(mark, mark.at), h("span.dim", ` read at #${mark.at}`)))
+    : h("span.dim", "nothing that was read"),
+  Taint: effect.taint ? [badge("tainted"), " ", effect.taint] : h("span.dim", "none"),
+  Cost: amounts(effect.cost),
+  Effect: [effect.id, " ", badge(effect.state), effect.key && [" key ", h("code", effect.key)]],
+  "Idempotency key": effect.state !== "waiting" && h("code", effect.idempotency_key),
+  "Asked by": [effect.agent, effect.task && [" in ", taskLink(effect.task)]],
+});
+
+export function reachFacts(reach) {
+  const list = (part, show) => part.count > 0 && some(part.some, 30, show, part.count);
+  const sizes = ["commit", "key", "task", "effect"]
+    .filter((noun) => reach[`${noun}s`].count > 0)
+    .map((noun) => count(reach[`${noun}s`].count, noun));
+  return h(
+    "div.reach",
+    h("strong", `This reaches ${new Intl.ListFormat("en-GB").format(sizes) || "nothing else"}.`),
+    facts({
+      Commits: list(reach.commits, epochLink),
+      Keys: list(reach.keys, (key) => keyLink(key)),
+      Tasks: list(reach.tasks, taskLink),
+      Undone: list(reach.undone),
+      "Left to a person": list(reach.held),
+      Dropped: list(reach.dropped),
+      "No worker to undo": list(reach.unserved),
+      Hidden: reach.hidden > 0 && `${reach.hidden} more that your grants do not show`,
+    }),
+  );
+}
+
+export const dryRun = (act, id, board = here().board) =>
+  send(board, { act, id: String(id), who: session.who, dry_run: true });
+
+/** `about` may hold the `effect` to show, and a `reason`. */
+export const actButton = (act, id, about = {}) => button(ACTS[act][0], () => ask(act, String(id), about), ACTS[act][1]);
+
+/** The arguments of an `epochboard` command that the server suggests: as a button, or else as text. */
+export function commandButton([verb, id, flag], about) {
+  const act = flag?.replace("--", "") ?? verb;
+  if (Object.hasOwn(ACTS, act)) return actButton(act, id, about);
+  return h("code.command", ["epochboard", verb, id, flag].filter(Boolean).join(" "));
+}
+
+function ask(act, id, about) {
+  const [label, kind, meaning] = ACTS[act];
+  const board = here().board;
+  const subject = h("div.subject");
+  const trouble = h("p.trouble", { role: "alert" });
+  const confirm = h(`button.${kind === "danger" ? "destroy" : "primary"}`, { disabled: true }, label);
+  const who = { name: "who", value: session.who, required: true, readonly: session.fixed };
+  let expect = "";
+
+  async function show() {
+    if (WITH_REACH.includes(act)) {
+      const reach = await dryRun(act, id, board);
+      expect = reach.digest;
+      fill(subject, reachFacts(reach));
+    } else if (about.effect) {
+      fill(subject, facts(effectFacts(await look("effect", { key: about.effect }))));
+    } else {
+      fill(subject, about.reason);
+    }
+    confirm.disabled = false;
+  }
+  const showOrSay = () => show().catch((problem) => fill(trouble, problem.message));
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    confirm.disabled = true;
+    const given = Object.fromEntries(new FormData(event.target));
+    try {
+      const done = await send(board, { ...given, act, id, expect });
+      sessionStorage.setItem("who", (session.who = given.who));
+      dialog.close();
+      dispatchEvent(new CustomEvent("acted", { detail: `${label}: recorded at epoch ${done.epoch}.` }));
+    } catch (problem) {
+      if (problem.code === "ReachChanged") {
+        fill(trouble, "The reach has changed, so nothing was done. Check the new one above, and confirm again.");
+        return showOrSay();
+      }
+      const doubt = problem.code === "PageAway" && " This may or may not have been done: look before you repeat it.";
+      fill(trouble, problem.message, doubt);
+      confirm.disabled = false;
+    }
+  }
+
+  const form = h(
+    "form",
+    { onsubmit },
+    h("h2", `${label}: `, h("span.name", act === "retract" ? `commit #${id}` : id)),
+    h("p.dim", `On the board ${board}. ${meaning}`),
+    subject,
+    act === "happened" && h("label", h("span", "What it returned, as JSON (optional)"), h("input", { name: "result" })),
+    h(
+      "div.pair",
+      h("label", h("span", "Who"), h("input", { ...who, pattern: "[A-Za-z0-9_\\-]{1,64}", title: "Letters, digits, - and _" })),
+      h("label", h("span", "Why"), h("input", { name: "reason", required: true, autofocus: true, autocomplete: "off" })),
+    ),
+    trouble,
+    h("div.actions", button("Close", () => dialog.close()), confirm),
+  );
+  const dialog = h("dialog", { onclose: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+  showOrSay();
+}

@@ -1,0 +1,54 @@
+// The log, newest first, and one event in full.
+
+import { actButton } from "./acts.js";
+import { look } from "./api.js";
+import { badge, block, empty, facts, h, moment, number, table } from "./dom.js";
+import { choice, epochLink, field, filters, href, pager, taskLink } from "./route.js";
+
+const KINDS = `commit refusal read retraction task effect approval obligation abort agent budget cursor expiry forget
+  hold intent observe queue rebase release session session_end settings stale term tool worker`.split(/\s+/);
+
+const actor = (agent) => (agent ? h("span.whole", agent) : h("span.dim", "sequencer"));
+
+export const events = {
+  controls: () =>
+    filters(
+      "events",
+      choice("Kind", "kind", [["", "any"], ...KINDS.map((kind) => [kind, kind])]),
+      field("Agent", "agent"),
+      field("Key prefix", "key"),
+      field("Task", "task"),
+      field("Up to epoch", "end", { type: "number", min: 1, placeholder: "now" }),
+    ),
+  load: ({ kind, agent, key, task, end }) => look("events", { kind, agent, key, task, end }),
+  draw: ({ events: rows, earlier }, { end }) => [
+    rows.length
+      ? table(rows, {
+          Epoch: (row) => epochLink(row.epoch),
+          Time: (row) => moment(row.time),
+          Agent: (row) => actor(row.agent),
+          Kind: (row) => badge(row.kind),
+          What: (row) => row.text,
+        })
+      : empty("No event matches", earlier > 0 && `Epochs up to ${number(earlier)} are not searched yet.`),
+    pager(end && ["Newest", { end: "" }], earlier > 0 && ["Older", { end: earlier }]),
+  ],
+};
+
+export const event = {
+  tab: "events",
+  load: ({ at }) => look("event", { at }),
+  draw: ({ epoch, time, kind, agent, task, text, json }) => [
+    h("h1", `Event #${epoch} `, badge(kind)),
+    h(
+      "div.card",
+      facts({ What: text, Agent: actor(agent), Time: moment(time), Task: taskLink(task), Record: block(json) }),
+      h(
+        "div.actions",
+        h("a.button", { href: href("board", { at: epoch }) }, "The board at this epoch"),
+        kind === "commit" && h("a.button", { href: href("graph", { start: epoch, end: epoch + 200 }) }, "Graph from here"),
+        kind === "commit" && actButton("retract", epoch),
+      ),
+    ),
+  ],
+};

@@ -1,0 +1,144 @@
+// Tasks, and one task's explain: what it read, decided, did and spent, and what to do next.
+
+import { actButton, commandButton } from "./acts.js";
+import { look } from "./api.js";
+import { retractedAt, touches } from "./board.js";
+import { amounts, badge, duration, empty, facts, h, moment, notes, section, table } from "./dom.js";
+import { choice, epochLink, field, filters, href, pager, taskLink } from "./route.js";
+
+const STATES = ["running", "suspended", "invalidated", "completed", "failed", "cancelled"];
+
+const taskTable = (rows) =>
+  table(rows, {
+    Task: (each) => taskLink(each.id),
+    State: (each) => badge(each.state),
+    Goal: (each) => each.goal,
+    Owner: (each) => h("span.whole", each.agent),
+    Attempt: (each) => each.attempt,
+    Opened: (each) => moment(each.created),
+    Took: (each) => each.ended > 0 && h("span.whole", duration(each.ended - each.created)),
+  });
+
+export const tasks = {
+  controls: () =>
+    filters("tasks", choice("State", "state", [["", "any"], ...STATES.map((each) => [each, each])]), field("Id prefix", "prefix")),
+  load: ({ state, prefix, after }) => look("tasks", { state, prefix, after }),
+  draw: ({ tasks: rows, next }, { after }) => [
+    rows.length ? taskTable(rows) : empty("No tasks here"),
+    pager(after && ["First", { after: "" }], next !== null && ["Next", { after: next }]),
+  ],
+};
+
+const part = (title, rows, columns) => rows.length > 0 && section(title, table(rows, columns));
+const labelled = (label, text) => text && h("div", h("span.dim", `${label} `), h("code", text));
+
+function nextSteps({ next, approvals, obligations, effects }) {
+  const effectOf = new Map([
+    ...[...approvals, ...obligations].map((each) => [each.id, each.effect]),
+    ...effects.map(({ effect }) => [effect.id, effect.id]),
+  ]);
+  const step = ({ reason, command }) =>
+    h("div.step", h("span", reason), command.length > 0 && commandButton(command, { effect: effectOf.get(command[1]), reason }));
+  return next.length > 0 && section("Next", h("div.card.need.warn", next.map(step)));
+}
+
+function plans({ candidates }) {
+  return candidates.map((plan) => {
+    const expected = ` expected ${duration(plan.expected_latency)}, ${amounts(plan.expected_cost)} `;
+    return h("div", h("strong", plan.name), expected, plan.lost ? h("span.dim", plan.lost) : badge("chosen", "good"));
+  });
+}
+
+const head = ({ task, seconds, wasted, spent, held, budgets }) => [
+  h("h1", h("span.name", task.id), " ", badge(task.state)),
+  h(
+    "div.card",
+    facts({
+      Goal: task.goal,
+      Owner: `${task.agent}, attempt ${task.attempt}`,
+      Parent: taskLink(task.ancestors.at(-1)),
+      Reason: task.reason,
+      Time: [duration(seconds), wasted > 0 && `, of which ${duration(wasted)} lost to conflicts`],
+      Taint: task.taint && [badge("tainted"), " ", task.taint],
+      Spent: amounts(spent),
+      Held: amounts(held),
+      Budgets: budgets.map((each) => h("div", `${each.id}: ${amounts(each.spent) || "nothing"} spent of ${amounts(each.limits)}`)),
+    }),
+    h(
+      "div.actions",
+      h("a.button", { href: href("graph", { task: task.id }) }, "Its graph"),
+      h("a.button", { href: href("events", { task: task.id }) }, "Its events"),
+    ),
+  ),
+];
+
+export const task = {
+  tab: "tasks",
+  load: ({ task }) => look("explain", { task }),
+  draw(story) {
+    const child = (each) => each.task !== story.task.id && taskLink(each.task);
+    return [
+      head(story),
+      nextSteps(story),
+      notes(story),
+      story.children.length > 0 && section("Children", taskTable(story.children)),
+      part("Effects", story.effects, {
+        Effect: ({ effect, shared }) => [h("div.whole", effect.id), h("strong.whole", effect.tool), shared && badge("shared")],
+        State: ({ effect, status, retry_blocked }) => [
+          badge(status),
+          retry_blocked && badge("retry blocked", "bad"),
+          h("div.dim", effect.waiting_for ? `waits for ${effect.waiting_for}` : effect.reason),
+        ],
+        Call: ({ args, result }) => [labelled("arguments", args), labelled("result", result)],
+        Keys: ({ effect }) => [labelled("key", effect.key), labelled("idempotency", effect.idempotency_key)],
+        Cost: ({ effect }) => amounts(effect.cost) && h("span.whole", amounts(effect.cost)),
+        "": ({ effect }) => effect.state === "done" && effect.has_undo && actButton("undo", effect.id, { effect: effect.id }),
+      }),
+      part("Turns", story.turns, {
+        Epoch: (each) => epochLink(each.epoch),
+        Task: child,
+        Step: (each) => [each.step || (each.call && h("span.dim", "call")), each.tools.map((tool) => h("div.dim", tool))],
+        Outcome: (each) => [
+          badge(each.outcome),
+          each.codes.map((code) => badge(code, "warn")),
+          retractedAt(each.retracted),
+          h("div.dim", each.reason),
+        ],
+        Read: (each) => touches(each.reads),
+        Wrote: (each) => [touches(each.writes), each.result_forgotten ? badge("result forgotten") : labelled("result", each.result)],
+        "Conflicted on": (each) => touches(each.conflicts),
+        Took: (each) => h("span.whole", duration(each.seconds)),
+      }),
+      part("Model calls", story.holds, {
+        Model: (each) => each.model || each.id,
+        Reserved: (each) => amounts(each.amounts),
+        Spent: (each) => (each.state === "held" ? badge("held", "warn") : amounts(each.spent)),
+        Tokens: (each) => each.tokens,
+        Took: (each) => each.ended > 0 && duration(each.latency ?? each.ended - each.created),
+        Plans: (each) => each.choice && plans(each.choice),
+      }),
+      part("Approvals", story.approvals, {
+        Approval: (each) => each.id,
+        For: (each) => `${each.effect} (${each.tool})`,
+        State: (each) => badge(each.state),
+        "Decided by": (each) => each.decided_by,
+        Taint: (each) => each.taint,
+      }),
+      part("Compensations", story.obligations, {
+        Obligation: (each) => h("span.whole", each.id),
+        Job: (each) => h("span.whole", `${each.kind} ${each.effect}`),
+        State: (each) => badge(each.state),
+        Why: (each) => each.reason,
+      }),
+      part("Attempts", story.episodes, {
+        Epoch: (each) => epochLink(each.epoch),
+        Time: (each) => moment(each.time),
+        Task: child,
+        Attempt: (each) => each.attempt,
+        Change: (each) => badge(each.change),
+        By: (each) => h("span.whole", each.agent),
+        Why: (each) => each.reason,
+      }),
+    ];
+  },
+};
