@@ -54,9 +54,23 @@ def scratch() -> Iterator[Path]:
 
 
 @contextmanager
+def _interruptible() -> Iterator[None]:
+    """A shell starts a background job with SIGINT ignored. Children inherit that, whereas a handler is reset."""
+    ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    if ignored:
+        signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        if ignored:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+@contextmanager
 def _process(command: list[str], ready: Callable[[], bool], user: str | None = None) -> Iterator[int]:
     with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, user=user, cwd="/")
+        with _interruptible():
+            process = subprocess.Popen(command, stdout=output, stderr=output, user=user, cwd="/")
         try:
             deadline = time.monotonic() + START_SECONDS
             while not ready():

@@ -59,3 +59,13 @@ async def test_a_delegate_that_opens_it_again_keeps_its_terms(board, admit, endi
             await task.child("child").__aenter__()
         with pytest.raises(Forbidden):
             await bob.cancel("t")
+
+
+@pytest.mark.parametrize("read", [lambda tx, key: tx.get(key), lambda tx, key: tx.scan(key)])
+async def test_a_refusal_tells_a_missing_grant_from_a_narrowed_one(admit, read):
+    agent = await admit("agent", read=("a/", "b/"))
+    async with agent.task("t", allow={"read": ["a/"]}) as task:
+        for key, advice in (("b/1", "never widened"), ("c/1", "agent add")):
+            with pytest.raises(Forbidden, match=advice):
+                async with task.turn() as tx:
+                    await read(tx, key)

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from epochboard.client import EffectPending, Forgotten, ReachChanged, connect
+from epochboard.client import EffectPending, Forgotten, ReachChanged, StaleGeneration, connect
 from epochboard.schemas import acts, insight, reports
+from epochboard.schemas.footprints import Claim
 from epochboard.server import embedded, snapshot_file
 from tests.bounds.support import derive
 from tests.support.waiting import until
@@ -164,3 +165,63 @@ async def test_no_retraction_brings_it_back(board):
     for epoch in (await board.put("person", "told anew"), overwrite):
         await board.retract(epoch)
         assert await board.get("person") is None
+
+
+@pytest.mark.parametrize("read", [lambda tx: tx.get("people/7"), lambda tx: tx.scan("people/")])
+async def test_a_task_that_read_it_only_in_an_aborted_turn_is_told(board, read):
+    async def look(task, read):
+        tx = task.turn()
+        await read(tx)
+        await tx.abort()
+
+    async with board.task("too-early") as early, board.task("bystander") as bystander:
+        await look(early, read)
+        await board.put("people/7", SECRET)
+        await look(bystander, lambda tx: tx.get("people/8"))
+        with pytest.raises(Forgotten):
+            async with board.task("reader") as task:
+                await look(task, read)
+                await board.history("people/7")  # Waits for the projections, which then answer for the read.
+                assert (await board.forget("people/7")).tasks == ["reader"]
+                await task.run("copy", lambda tx: tx.put("copy", SECRET))
+        async with board.task("reader") as task:
+            await board.put("people/7", "told anew")
+            assert (await board.forget("people/7")).tasks == []
+
+
+async def test_a_task_that_saw_it_only_in_a_conflict_is_told(board):
+    async with board.task("t") as task:
+        with pytest.raises(StaleGeneration):
+            async with task.turn() as tx:
+                await tx.get("person")
+                await board.put("person", SECRET)
+        assert (await board.forget("person")).tasks == ["t"]
+
+
+@pytest.mark.parametrize("conflicts", [1, 2])
+async def test_a_later_attempt_cannot_write_it_from_the_draft(board, join, conflicts):
+    other, attempts = await join("other"), []
+
+    async def turn(tx):
+        attempts.append(tx)
+        tx.put("copy", tx.conflict.draft["copy"] if tx.conflict else await tx.get("person"))
+        if len(attempts) > conflicts:
+            await other.forget("person")
+        else:
+            await tx.get(f"contended/{len(attempts)}")
+            await other.put(f"contended/{len(attempts)}", 1)
+
+    await board.put("person", SECRET)
+    with pytest.raises(Forgotten):
+        await board.run(turn)
+    assert (len(attempts), await board.get("copy")) == (conflicts + 1, None)
+
+
+@pytest.mark.parametrize("key", ["read", "written"])
+async def test_no_attempt_follows_one_that_a_forget_has_overtaken(board, key):
+    await board.put("read", SECRET)
+    first = board.turn()
+    await first.get("read")
+    await board.forget(key)
+    with pytest.raises(Forgotten):
+        await board.turn()._reserve(Claim(("written",)), replaces=first.id)

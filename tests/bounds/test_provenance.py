@@ -1,5 +1,7 @@
 """Origins, taint and derived entries."""
 
+import asyncio
+
 import pytest
 
 from epochboard.client import CausalCascade, EffectPending, Forbidden, InvalidInput, StaleGeneration
@@ -100,6 +102,25 @@ async def test_repairing_from_a_conflict_keeps_the_taint_of_the_draft_and_of_wha
 
     await board.run(turn)
     assert await board.get("copy") == ["first", "second"]
+    assert await tainted(board, "copy")
+
+
+@pytest.mark.parametrize("interrupt", [False, True])
+async def test_a_draft_keeps_the_taint_of_a_result_that_an_earlier_attempt_awaited(board, interrupt):
+    fetch, _ = recording("fetch", retrieves=True)
+
+    async def turn(tx):
+        if tx.conflict:
+            return tx.put("copy", tx.conflict.draft["copy"])
+        await tx.get("contended")
+        tx.put("copy", await effect.result())
+        await board.put("contended", 1)
+        if interrupt:
+            await asyncio.Event().wait()
+
+    async with board.worker(fetch):
+        effect = await stage(board, fetch)
+        await board.run(turn, interrupt=interrupt)
     assert await tainted(board, "copy")
 
 

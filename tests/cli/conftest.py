@@ -1,3 +1,4 @@
+import signal
 import subprocess
 
 import pytest
@@ -28,7 +29,12 @@ def start():
 
     def start(*arguments, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(subprocess.Popen([*PROGRAM, *map(str, arguments)], text=True, **pipes | options))
+        # A shell starts a background job with SIGINT ignored. Children inherit that, whereas a handler is reset.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            started.append(subprocess.Popen([*PROGRAM, *map(str, arguments)], text=True, **pipes | options))
+        finally:
+            signal.signal(signal.SIGINT, handler)
         return started[-1]
 
     yield start

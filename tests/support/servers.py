@@ -13,8 +13,11 @@ from epochboard.server import embedded
 from tests.support.waiting import until
 
 _SERVE = """
-import asyncio, sys
+import asyncio, signal, sys
 from epochboard.server import embedded
+
+# A shell starts a background job with SIGINT ignored, and children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 async def main():
     async with embedded(sys.argv[1]) as server:

@@ -31,11 +31,13 @@ async def run(new_turn: Callable[[], Turn], fn: TurnFunction[T], attempts: int, 
     outer = current_turn.get()
     last: Turn | None = None
     conflict: Conflict | None = None
+    handed: tuple[str, ...] = ()
     finished = False
     while True:
         attempts -= 1
         turn = new_turn()
         turn.conflict, turn._patient, turn._retried = conflict, True, True
+        turn._handed = handed
         current_turn.set(turn)
         try:
             if last is not None:
@@ -52,6 +54,8 @@ async def run(new_turn: Callable[[], Turn], fn: TurnFunction[T], attempts: int, 
                 await turn._leave(error)
                 raise
             conflict, last = error, None if isinstance(error, TurnExpired) else turn
+            # The draft may repeat the results that this attempt awaited, so the next has their taint and lineage.
+            handed = tuple(effect for effect in turn._handed if effect != error.effect)
             turn._ended_by = error
             turn._end(tell=last is None)
         finally:

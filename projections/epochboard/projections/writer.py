@@ -15,7 +15,7 @@ from epochboard.projections.sql import Connection, ProjectionDamaged, Table
 from epochboard.schemas.batches import Position, Stored
 from epochboard.schemas.events import Committed, Forgot, KeyEvent, RecordEvent, Refused, Retracted, WasRead
 
-VERSION = 1
+VERSION = 2
 """Raise it when rows change their meaning. A change to the tables' definitions is noticed without it."""
 
 TABLES = (
@@ -147,8 +147,9 @@ class _Rows:
         for epoch, event in enumerate(stored.batch.events, stored.batch.epoch):
             self.journal.add(epoch, time, event)
             if type(event) is WasRead:
-                continue
-            if type(event) is Committed:
+                if event.task:
+                    self.footprints.add_links(epoch, event)
+            elif type(event) is Committed:
                 self.blackboard.add(epoch, time, event)
                 self.footprints.add_commit(epoch, event)
             elif isinstance(event, RecordEvent):
@@ -156,6 +157,7 @@ class _Rows:
                 self.footprints.add_links(epoch, event)
             elif isinstance(event, Refused):
                 self.footprints.add_refusal(epoch, event)
+                self.footprints.add_links(epoch, event)
             elif isinstance(event, KeyEvent):
                 self.blackboard.add(epoch, time, event)
                 if isinstance(event, Retracted):

@@ -14,7 +14,9 @@ from epochboard.schemas.events import (
     HoldChanged,
     Logged,
     ObligationChanged,
+    Refused,
     TaskChanged,
+    WasRead,
 )
 from epochboard.schemas.footprints import Change, ChangeKind
 from epochboard.schemas.records import Record
@@ -24,6 +26,7 @@ R = TypeVar("R", bound=Record)
 Relation = Literal[
     "follower",  # a commit's epoch -> the commits that name it in `parents`
     "commit",  # a task -> its commits
+    "read",  # a task -> the reads and refusals that showed it values, whatever became of their turns
     "step",  # step_name(task, step) -> the commits of that named turn
     "child",  # a task -> its children
     "effect",  # a task -> the effects it staged or adopted
@@ -61,6 +64,9 @@ def links_of(epoch: int, event: Event) -> Iterator[tuple[Relation, str, str]]:
             yield "commit", event.task, str(epoch)
         if event.step:
             yield "step", step_name(event.task, event.step), str(epoch)
+    elif isinstance(event, WasRead | Refused):
+        if event.task:
+            yield "read", event.task, str(epoch)
     elif isinstance(event, EffectChanged):
         yield from _effect_links(event)
     elif isinstance(event, TaskChanged) and event.change == "opened" and event.record.ancestors:

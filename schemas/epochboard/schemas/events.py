@@ -111,6 +111,8 @@ class Rebased(TurnEvent, frozen=True, tag="rebase"):
 class Aborted(TurnEvent, frozen=True, tag="abort"):
     reason: str = ""
     task: str = ""
+    successor: str = ""
+    """The attempt that replaces it, and is handed its draft and its conflict."""
 
 
 class Anomaly(Shape, frozen=True):

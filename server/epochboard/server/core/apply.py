@@ -198,6 +198,14 @@ def _close(state: State, event: events.TurnEvent) -> None:
         state.index.turns_of.discard(turn.agent, turn.id)
 
 
+def _aborted(state: State, event: events.Aborted) -> None:
+    earlier = state.turns.get(event.turn)
+    _close(state, event)
+    if earlier is not None and event.successor:
+        turn = _turn(state, replace(event, turn=event.successor), event.task)
+        turn.inherited = tuple(dict.fromkeys((*turn.inherited, *earlier.inherited, *earlier.seen)))
+
+
 def _committed(state: State, event: events.Committed) -> None:
     _close(state, event)
     for written in event.writes:
@@ -308,7 +316,7 @@ _APPLY: dict[type, Callable[[State, Any], None]] = {
     events.Released: _released,
     events.Refused: _refused,
     events.Rebased: _rebased,
-    events.Aborted: _close,
+    events.Aborted: _aborted,
     events.Committed: _committed,
     events.Retracted: _retracted,
     events.Staled: _writes,

@@ -22,10 +22,16 @@ def grants_of(state: State, agent: str, issued: bool) -> Grants | None:
 
 
 def forbidden(d: Decision, what: str, flag: str, task: Task | None = None) -> RefusalError:
-    narrowed = f", or task {task.id!r} does not allow it" if task and task.allow else ""
+    """`task` is given if the agent has the grant, and only that task's `allow` is in the way."""
+    if task is not None:
+        return refuse(
+            "Forbidden",
+            f"Agent {d.caller.agent!r} may not {what} in task {task.id!r}, which does not allow it. "
+            "A task's `allow` is never widened: do this in a task of its own.",
+        )
     return refuse(
         "Forbidden",
-        f"Agent {d.caller.agent!r} may not {what}: it lacks the grant{narrowed}. "
+        f"Agent {d.caller.agent!r} may not {what}: it lacks the grant. "
         f"An operator gives grants with `epochboard agent add {d.caller.agent} {flag}`.",
     )
 
@@ -48,19 +54,19 @@ def may_call(d: Decision, task: Task | None, tool: str) -> bool:
 def need_read(d: Decision, task: Task | None, key: str, what: str = "key") -> None:
     limits.check_key(key, what)
     if not may_read(d, task, key):
-        raise forbidden(d, f"read {key!r}", "--read PREFIX", task)
+        raise forbidden(d, f"read {key!r}", "--read PREFIX", task if may_read(d, None, key) else None)
 
 
 def need_write(d: Decision, task: Task | None, key: str) -> None:
     limits.check_key(key)
     if not may_write(d, task, key):
-        raise forbidden(d, f"write {key!r}", "--write PREFIX", task)
+        raise forbidden(d, f"write {key!r}", "--write PREFIX", task if may_write(d, None, key) else None)
 
 
 def need_call(d: Decision, task: Task | None, tool: str) -> None:
     limits.check_key(tool, "tool's name")
     if not may_call(d, task, tool):
-        raise forbidden(d, f"call the tool {tool!r}", "--call TOOL", task)
+        raise forbidden(d, f"call the tool {tool!r}", "--call TOOL", task if may_call(d, None, tool) else None)
 
 
 def need_serve(d: Decision, tool: str) -> None:
@@ -82,6 +88,8 @@ def readable(d: Decision, task: Task | None, prefix: str) -> tuple[str, ...]:
     for allowed in layers:
         parts = {max(a, b) for a in parts for b in allowed if a.startswith(b) or b.startswith(a)}
     if not parts:
+        if task is not None:
+            readable(d, None, prefix)  # A missing grant is the first thing to tell.
         raise forbidden(d, f"read under {prefix!r}", "--read PREFIX", task)
     return tuple(sorted(a for a in parts if not any(a != b and a.startswith(b) for b in parts)))
 

@@ -40,8 +40,9 @@ def shortfall(d: Decision, ids: tuple[str, ...], amounts: Amounts) -> Refusal | 
             spent, held, unknown = (column.get(unit, ZERO) for column in (budget.spent, budget.held, budget.unknown))
             if spent + held + unknown + amount > limit:
                 message = (
-                    f"Budget {budget.id!r} cannot cover {amount} {unit}: of {limit}, {spent} is spent, {held} held "
-                    f"and {unknown} unknown. Ask for less, or have an operator raise it with `epochboard budget`."
+                    f"Budget {budget.id!r} cannot cover {amount:f} {unit}: of {limit:f}, {spent:f} is spent, "
+                    f"{held:f} held and {unknown:f} unknown. "
+                    "Ask for less, or have an operator raise it with `epochboard budget`."
                 )
                 found = Refusal("BudgetExceeded", message, settling=spent + amount <= limit)
                 if not found.settling:

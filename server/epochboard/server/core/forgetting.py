@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from epochboard.schemas import acts, limits
 from epochboard.schemas.archive import END
-from epochboard.schemas.events import Forgot
-from epochboard.schemas.footprints import BASES, ChangeKind, Reach, Written
+from epochboard.schemas.events import Forgot, Refused, WasRead
+from epochboard.schemas.footprints import BASES, ChangeKind, Mark, Reach, Written
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import invalid
 from epochboard.server.core import derived, lineage, retraction
@@ -24,6 +24,8 @@ class _Traces:
     versions: dict[tuple[str, int], None] = field(default_factory=dict)
     readers: dict[int, str] = field(default_factory=dict)
     """The commits that read any of it, with their tasks."""
+    tasks: set[str] = field(default_factory=set)
+    """The unfinished tasks, and their children, that were shown any of it, even in a turn that was aborted."""
     seen: lineage.Survey = field(default_factory=lambda: lineage.Survey(()))
 
 
@@ -31,9 +33,9 @@ def forget(d: Decision, c: acts.Forget) -> Reach:
     if (c.key is None) == (c.prefix is None):
         raise invalid("Name either a key or a prefix to forget.")
     limits.check_key(c.key if c.key is not None else c.prefix or "", "key or prefix to forget")
-    traces = d.survey(_trace(d.history, c))
-    turns = [turn for turn in d.state.turns.values() if any(map(traces.seen.touches, turn.seen))]
-    tasks = sorted({*traces.readers.values(), *(turn.task for turn in turns)} - {""})
+    traces = d.survey(_trace(d.history, c, list(d.state.tasks.values())))
+    turns = [turn for turn in d.state.turns.values() if any(map(traces.seen.touches, turn.seen + turn.inherited))]
+    tasks = sorted({*traces.readers.values(), *traces.tasks, *(turn.task for turn in turns)} - {""})
     reach = retraction.summarize(d, sorted(traces.readers), sorted(traces.keys), tasks, [], c.expect)
     if c.dry_run:
         return reach
@@ -51,7 +53,7 @@ def forget(d: Decision, c: acts.Forget) -> Reach:
     return replace(reach, epoch=epoch)
 
 
-def _trace(history: History, c: acts.Forget) -> Work[_Traces]:
+def _trace(history: History, c: acts.Forget, unfinished: list[Task]) -> Work[_Traces]:
     traces = _Traces()
     pending: list[tuple[str, list[lineage.Span]]] = []
 
@@ -84,4 +86,26 @@ def _trace(history: History, c: acts.Forget) -> Work[_Traces]:
                     else:
                         pending.append((written.key, spans_seen))
             yield
+    if traces.keys:
+        yield from _trace_tasks(history, unfinished, traces)
     return traces
+
+
+def _trace_tasks(history: History, unfinished: list[Task], traces: _Traces) -> Work[None]:
+    """An aborted turn leaves no commit, but what it read stays in its task's context."""
+    visited: set[str] = set()
+    for root in unfinished:
+        for task in () if root.id in visited else lineage.tree(history, root, root.began):
+            visited.add(task.id)
+            for epoch, _ in history.linked("read", task.id, task.began):
+                if any(map(traces.seen.touches, _shown(history, epoch))):
+                    traces.tasks.add(task.id)
+                    break
+                yield
+
+
+def _shown(history: History, epoch: int) -> tuple[Mark, ...]:
+    event = history.event(epoch)
+    if isinstance(event, Refused):
+        return tuple(Mark(change.resource, epoch) for change in event.changes if change.space == "key")
+    return event.marks if isinstance(event, WasRead) else ()

@@ -11,9 +11,10 @@ from epochboard.schemas.base import Ready
 from epochboard.schemas.events import Aborted, Queued, Released, Reserved
 from epochboard.schemas.footprints import Claim
 from epochboard.schemas.records import Task
+from epochboard.schemas.refusals import invalid
 from epochboard.server.core import authority
 from epochboard.server.core.agenda import SETTINGS, NotYet, Wait
-from epochboard.server.core.claims import enter, own_turn
+from epochboard.server.core.claims import enter, forgotten, own_turn
 from epochboard.server.core.decision import Decision
 from epochboard.server.core.indexes import Claims
 from epochboard.server.core.state import State, Turn
@@ -26,7 +27,8 @@ def intend(d: Decision, c: commands.Intend) -> commands.Granted:
     task_id = task.id if task else ""
     taint = earlier.taint if earlier else ""
     if earlier is not None:
-        d.emit(Aborted(earlier.agent, earlier.id, earlier.session, "a new attempt replaces it", earlier.task))
+        _check_succession(d, earlier, task_id, c.claim)
+        d.emit(Aborted(earlier.agent, earlier.id, d.caller.session, "a new attempt replaces it", task_id, c.turn))
         advance(d)
     if asked == Claim() and not c.replaces:
         if turn is not None and turn.claim is not None:
@@ -52,6 +54,17 @@ def intend(d: Decision, c: commands.Intend) -> commands.Granted:
         d.emit(Reserved(d.caller.agent, c.turn, d.caller.session, claim, task_id, taint))
         d.agenda.wake(("intent", c.turn))
     return commands.Granted(not d.state.turns[c.turn].queued_at)
+
+
+def _check_succession(d: Decision, earlier: Turn, task_id: str, claim: Claim) -> None:
+    """A new attempt is handed the earlier one's draft, so it must not escape what bound that one."""
+    if earlier.task != task_id:
+        raise invalid("A turn's attempts stay in the task that the first began in.")
+    if earlier.forgot:
+        raise forgotten("This turn read")
+    for barrier in d.state.barriers:
+        if 0 < earlier.start < barrier.epoch and (key := next(filter(barrier.covers, claim.exclusive), None)):
+            raise forgotten(f"This turn started earlier, and would write {key!r}:")
 
 
 def _permitted(d: Decision, c: commands.Intend, task: Task | None) -> Claim:

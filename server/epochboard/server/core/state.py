@@ -76,6 +76,8 @@ class Turn(msgspec.Struct, omit_defaults=True, gc=False):
     thinking_since: float = 0.0
     marks: list[Mark] = []
     superseded: tuple[Mark, ...] = ()
+    inherited: tuple[Mark, ...] = ()
+    """What the attempts that it replaces saw. Its commit does not rest on that, but its draft may repeat it."""
     asked: dict[int, int] = {}
     """The epoch of each read, by the number of its call, so that a resent read gets the same answer."""
     parents: tuple[int, ...] = ()
