@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Literal
 
 import structlog
@@ -31,6 +32,7 @@ from epochboard.server.core.apply import apply_batch
 from epochboard.server.core.sequencer import Address, Output, Poisoned, Sequencer
 from epochboard.server.errands import Errands
 from epochboard.server.log import Deposed, Log
+from epochboard.server.meter import Meter
 from epochboard.server.options import Options
 from epochboard.server.problems import StorageFull
 from epochboard.server.racing import first_of
@@ -69,6 +71,7 @@ class Host:
         self.role: Literal["loading", "standby", "leader", "stopped"] = "loading"
         self.term = 0
         """The term that this server leads, once the log has stored its beginning."""
+        self.meter = Meter()
         self.replica: Replica | None = None
         self.ready = asyncio.Event()
         """Set once the board is loaded and, unless others may lead it, being served."""
@@ -169,7 +172,7 @@ class Host:
 
     async def _check(self, replica: Replica, may_serve: asyncio.Event) -> None:
         """Ends only by raising. On a cluster nothing waits for it: reading may have to wait for absent nodes."""
-        if self._checked or not self._alone:
+        if self._checked or not self._around.broker is not None:
             may_serve.set()
         if not self._checked:
             await integrity.check(self._log, replica.position, may_serve)
@@ -211,6 +214,7 @@ class Host:
         self._clock.not_before(max(state.time, replica.position.time))
         sequencer = Sequencer(state, replica.history, self._clock.now(), read_only=around.options.read_only)
         sequencer.poisoned = self._poisoned
+        sequencer.stopwatch = perf_counter
         if not around.options.read_only:
             sequencer.lead(around.name, secrets.token_hex(16), around.options.settings_for(self.board))
         errands = Errands(
@@ -254,10 +258,12 @@ class Host:
             if isinstance(fault, ProjectionDamaged):
                 raise fault
             self._logger.error("call_failed", exc_info=fault)
+        began = perf_counter()
         if not out.empty or (self._contested and (out.reveals or (self._unsure and out.answers))):
             await self._store(replica, out)
             self._unsure = False
         self._clean = True
+        self.meter.count(out, perf_counter() - began)
         for address, answers in out.answers.items():
             await self._respond(address, answers)
         for errand in out.errands:
