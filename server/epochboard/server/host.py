@@ -172,7 +172,7 @@ class Host:
 
     async def _check(self, replica: Replica, may_serve: asyncio.Event) -> None:
         """Ends only by raising. On a cluster nothing waits for it: reading may have to wait for absent nodes."""
-        if self._checked or not self._around.broker is not None:
+        if self._checked or self._contested:
             may_serve.set()
         if not self._checked:
             await integrity.check(self._log, replica.position, may_serve)
