@@ -178,7 +178,9 @@ def main() -> int:
                 except subprocess.TimeoutExpired:
                     server.kill()
         lines = output.read_text().splitlines()
-    failures += [] if alive else ["the server died"]
+    warnings = [line for line in lines if '"level": "warning"' in line]
+    print(f"The server logged {len(warnings)} warnings.", *(line[:200] for line in warnings[:5]), sep="\n")
+    failures += [] if alive else ["the server died, and its last words were:\n" + "\n".join(lines[-10:])]
     failures += [line[:300] for line in lines if "MemoryError" in line or "_failed" in line or "_broken" in line][:5]
     print("\n".join(f"FAILED: {each}" for each in failures) or "The other client never failed, and lost no commit.")
     return 1 if failures else 0

@@ -4,6 +4,7 @@ Every queue has a bound. Recovery (renewals, reports, undo) has a queue of its o
 """
 
 from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import msgspec
@@ -19,6 +20,8 @@ BATCH_BYTES = 2 * 1024 * 1024
 YIELDING_CALLS: dict[Lane, int] = {"normal": 128, "background": 4}
 """A lane's share of a batch while more urgent work is about: small batches keep that work quick."""
 URGENCY_SECONDS = 1.0
+SHARE_SECONDS = 0.025
+"""How long one agent's calls in one lane may take in one batch. Calls differ in cost a thousandfold."""
 MAX_CALLS: dict[Lane, int] = {"recovery": 20_000, "interactive": 20_000, "normal": 20_000, "background": 256}
 MAX_BYTES = 32 * 1024 * 1024
 """Those two bounds are for each agent in each lane. All agents together may have four times as much."""
@@ -33,6 +36,7 @@ class Pending(msgspec.Struct, gc=False):
     seq: int
     call: Call
     size: int
+    lane: Lane = "normal"
 
     @property
     def identity(self) -> tuple[Sender, str, int]:
@@ -64,6 +68,12 @@ class _Queue:
         self._size += pending.size
         return True
 
+    def put_back(self, pending: Pending) -> None:
+        self._by_sender.setdefault(pending.sender, deque()).appendleft(pending)
+        self._bytes[pending.sender] = self._bytes.get(pending.sender, 0) + pending.size
+        self.calls += 1
+        self._size += pending.size
+
     def take(self, most: int) -> list[Pending]:
         taken: list[Pending] = []
         size = 0
@@ -92,7 +102,22 @@ class Admission:
         self._last_seen: dict[Lane, float] = {}
 
     def offer(self, pending: Pending, lane: Lane) -> bool:
+        pending.lane = lane
         return self._lanes[lane].offer(pending)
+
+    def within_shares(self, taken: list[Pending], stopwatch: Callable[[], float]) -> Iterator[Pending]:
+        """Times what is done with each call. Those of an agent that has had its share go back, in their order."""
+        spent: dict[tuple[Sender, Lane], float] = {}
+        later: list[Pending] = []
+        for pending in taken:
+            if (used := spent.get(key := (pending.sender, pending.lane), 0.0)) >= SHARE_SECONDS:
+                later.append(pending)
+            else:
+                began = stopwatch()
+                yield pending
+                spent[key] = used + stopwatch() - began
+        for pending in reversed(later):
+            self._lanes[pending.lane].put_back(pending)
 
     def waiting(self, recovery_only: bool = False) -> int:
         return self._lanes["recovery"].calls if recovery_only else sum(lane.calls for lane in self._lanes.values())

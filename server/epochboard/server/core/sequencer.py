@@ -92,6 +92,8 @@ class Sequencer:
         self._opening: Callable[[], None] | None = None
         self._out = Output(Batch(FORMAT, 0, 0, 0.0, "", []))
         self.poisoned: set[tuple[Sender, str, int]] = set()
+        self.stopwatch: Callable[[], float] = lambda: 0.0
+        """Measures work. It sways only which batch a call goes into, never how it is decided."""
 
     def lead(self, leader: str, nonce: str, patch: SettingsPatch | None = None) -> None:
         """The next step opens a term, and changes the settings that `patch` names."""
@@ -183,7 +185,7 @@ class Sequencer:
         for pending, refusal in turned_away:
             if pending.identity not in self._open:
                 self._handle(pending, refusal)
-        for pending in self._admission.take(d.now, self._lagging):
+        for pending in self._admission.within_shares(self._admission.take(d.now, self._lagging), self.stopwatch):
             self._handle(pending)
         if self._surveys:
             self._continue_survey()

@@ -1,0 +1,29 @@
+"""One agent's costly calls do not hold up another's. ops/bench/flood.py shows the same against a real server."""
+
+import itertools
+
+import msgspec
+
+from epochboard.schemas.commands import Commit
+from epochboard.schemas.footprints import Write
+from epochboard.schemas.queries import Get
+from epochboard.server.core.admission import SHARE_SECONDS
+from tests.support.core import Core, json
+
+
+def test_an_agent_gets_only_its_share_of_a_batch_and_its_calls_keep_their_order(monkeypatch):
+    core = Core()
+    flooder, polite = core.client("flooder"), core.client("polite")
+    core.sequencer.stopwatch = itertools.count(0, SHARE_SECONDS * 0.3).__next__
+    outputs, step = [], core.sequencer.step
+    monkeypatch.setattr(core.sequencer, "step", lambda *both: (outputs.append(step(*both)), outputs[-1])[1])
+
+    for number in range(40):
+        flooder.send(Commit((Write("list", "append", json(number)),), turn=f"t{number}"), step=False)
+    polite.send(Get(("k",)))
+
+    assert {sender.agent: len(answers) for (sender, _), answers in outputs[0].answers.items()} == {
+        "flooder": 4,
+        "polite": 1,
+    }
+    assert [msgspec.json.decode(item) for item in core.state.tails["list"]] == list(range(40))
