@@ -23,6 +23,8 @@ def test_a_leap_in_time_does_not_make_not_found_count(leap):
 
     s.advance(9)
     assert s.running() == []
-    s.advance(3)
-    s.finish(effect, "not_found")
+    for _ in range(2):
+        s.advance(1)
+        if s.states(effect) == ["unknown"]:
+            s.finish(effect, "not_found")
     assert s.running() == [("run", effect)]

@@ -194,17 +194,16 @@ class Server(Process):
             await self.sleep(PULSE)
         replica = host.replica = Replica(self)
         self.kernel.note(self.name, f"bids to lead after epoch {replica.position.epoch}")
-        self._clock.not_before(replica.state.time)
+        self._clock.not_before(replica.position.time)
         sequencer = host._sequencer = Sequencer(replica.state, replica.history, self.now())
         sequencer.lead(self.name, f"{self.kernel.random.getrandbits(64):x}", self.run.settings)
-        # Requests that it overheard as a standby run again here, as they do in production.
-        while host._early:
-            host.receive(*host._early.popleft())
-        while True:
+        await host._step(replica, sequencer, _NO_ERRANDS)
+        await host._announce_term()
+        while not self.run.over:
             self._wake = Future()
             await host._step(replica, sequencer, _NO_ERRANDS)
-            if self.run.over:
-                replica.save()
-                return self.run.ended.set()
             if not sequencer.busy:
                 await self._wake
+        replica.save()
+        self.run.ended.set()
+        await Future()

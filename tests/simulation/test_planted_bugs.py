@@ -95,7 +95,7 @@ BUGS = {
     "a retraction misses readers": replacing(History, "readers", lambda *_: [], AUDIT, "money is conserved"),
     "a retraction leaves effects alone": replacing(retraction, "_doom", nothing, AUDIT, "deferred effects wait"),
     "a reply leaves before the ack": wrapping(Host, "_store", reply_before_ack, *LOST),
-    "a leader answers reads without the log": replacing(Host, "_alone", True, "no stale read"),
+    "a leader answers reads without the log": replacing(Host, "_contested", False, "no stale read"),
     "the fence is missing": replacing(log, "_FENCE", "nats-expected-last-sequence", "the log is one chain"),
     "an append that timed out counts": wrapping(
         log.Log, "_confirms", timeout_counts_as_ack, *LOST, "replicas agree", "the log is one chain"

@@ -40,11 +40,10 @@ def test_the_quick_set_is_clean_and_meets_every_fault():
 def test_a_seed_gives_the_same_run_in_any_process_and_order():
     digests = [simulate(seed).digest for seed in range(1, 7)]
     assert len(set(digests)) == len(digests)
-    for hash_seed in ("1", "2"):
-        assert python("-c", _DIGESTS, PYTHONHASHSEED=hash_seed).split()[::-1] == digests
+    assert python("-c", _DIGESTS, PYTHONHASHSEED="1").split()[::-1] == digests
 
 
 def test_a_transcript_tells_the_same_run():
-    told = python("-m", "tests.simulation", "--seed", "3")
+    told = python("-m", "tests.simulation", "--seed", "3", PYTHONHASHSEED="2")
     assert told.endswith(f"Seed 3, digest {simulate(3).digest}: clean\n")
     assert "the faults stop" in told and '"kind":"commit"' in told

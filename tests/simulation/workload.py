@@ -129,7 +129,7 @@ async def note(client):
 async def plan(client):
     async with Turn(client) as tx:
         if not failed(await tx.ask(commands.ListTools, commands.Tools)):
-            await _think(client)
+            await (redefine(client) if client.kernel.chance(0.3) else _think(client))
             await tx.commit(planned={SEARCH.name: ""})
 
 
