@@ -366,7 +366,9 @@ class Outbox:
 
     def _session_expired(self, pending: Pending, now: float) -> None:
         if pending.kind == "change":
-            if pending.doubtful:
+            # Only a prompt refusal shows that it never ran: a doubled message can arrive after the session's end.
+            late = pending.first_sent is not None and now - pending.first_sent >= min(self.lease, SLOW_BEAT)
+            if pending.doubtful or late:
                 self._finish(pending, Doubt("the session ended before its answer came"))
             elif pending.parked:
                 self._finish(pending, Refusal("Unavailable", "The session had ended. Nothing was applied: try again."))
