@@ -27,7 +27,9 @@ def tools_for(provider: Provider, *, timeout: float = 5, visible_within: float =
         @board_tool(name=kind, timeout=timeout, visible_within=visible_within, attempts=attempts)
         async def make(ctx: Context, order: str, item: str = "", cents: int = 0) -> str:
             # The expiry makes `visible_within` true: however slow the service is, the call lands by then or never.
-            request = Request(kind, order, ctx.idempotency_key, item, cents, expires=time.time() + visible_within)
+            # It counts from the deadline at the latest, since this process may have been paused on its way here.
+            expires = min(time.time(), ctx.deadline.timestamp()) + visible_within
+            request = Request(kind, order, ctx.idempotency_key, item, cents, expires=expires)
             try:
                 line = await provider.make(request)
             except Refused as refusal:

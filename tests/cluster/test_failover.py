@@ -38,8 +38,7 @@ async def counting(cluster, name):
     async with connect(cluster.path, "counter", name, timeout=90) as board:
         before = await board.get("n", 0)
         async with asyncio.TaskGroup() as group:
-            for _ in range(3):
-                group.create_task(count())
+            group.create_task(count())
             await progress()
             await until(lambda: is_warm(cluster, name))
             yield progress

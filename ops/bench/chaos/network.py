@@ -18,8 +18,7 @@ class Proxy:
         self.who, self.target = who, target
         self._listener = socket.create_server((LOOPBACK, 0))
         self.port: int = self._listener.getsockname()[1]
-        # Nodes that dialled each other by hearsay would get round a cut.
-        self._severed = who == GOSSIP
+        self._severed = False
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._carrying: set[asyncio.Task[None]] = set()
@@ -33,7 +32,7 @@ class Proxy:
             task.cancel()
 
     def heal(self) -> None:
-        self._severed = self.who == GOSSIP
+        self._severed = False
         self._flowing.set()
 
     async def close(self) -> None:
@@ -80,8 +79,13 @@ class Proxy:
 class Network:
     def __init__(self) -> None:
         self._proxies: dict[tuple[str, int], Proxy] = {}
+        self._nowhere = socket.socket()
+        self._nowhere.bind((LOOPBACK, 0))
 
     def detour(self, who: str, port: int) -> int:
+        if who == GOSSIP:
+            # Nodes that dialled each other by hearsay would get round a cut. This port is held, and never listens.
+            return int(self._nowhere.getsockname()[1])
         if (who, port) not in self._proxies:
             self._proxies[who, port] = Proxy(who, port)
         return self._proxies[who, port].port
@@ -100,4 +104,5 @@ class Network:
                 proxy.heal()
 
     async def aclose(self) -> None:
+        self._nowhere.close()
         await asyncio.gather(*(proxy.close() for proxy in self._proxies.values()))

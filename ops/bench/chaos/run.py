@@ -62,7 +62,7 @@ async def start_workers(cluster: LocalCluster, provider: Provider, stack: AsyncE
         stack.callback(member.kill)
         member.start()
     for member in workers:
-        await member.says(worker.WORKING)
+        await asyncio.wait_for(member.says(worker.WORKING), PATIENCE)
     return workers
 
 

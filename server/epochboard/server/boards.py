@@ -91,12 +91,15 @@ class Boards:
         self._stopping = True
         for host in self.hosts.values():
             host.stop()
-        if self._running:
-            await asyncio.wait(self._running, timeout=STOP_SECONDS)
-        await self._peers.announce()
-        for task in (tasks := list(self._tasks)):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        try:
+            if self._running:
+                await asyncio.wait(self._running, timeout=STOP_SECONDS)
+            await self._peers.announce()
+        finally:
+            # Even if this is cancelled, no host may still write once the folder's lock is let go.
+            for task in (tasks := list(self._tasks)):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     def receive(self, subject: str, reply: str, data: bytes) -> None:
         address = _address(subject, reply)

@@ -89,7 +89,7 @@ class Host:
         self._full = ""
         self._turned_away: deque[tuple[Address, bytes]] = deque(maxlen=EARLY_REQUESTS)
         self._poisoned: set[tuple[Sender, str, int]] = set()
-        self._logger = logger.bind(board=self.board)
+        self._logger = logger.bind(board=self.board, server=around.name)
 
     @property
     def _contested(self) -> bool:

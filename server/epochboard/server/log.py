@@ -32,7 +32,7 @@ _HEADER_ROOM = 128
 # A stream's name is the name of its folder.
 _FOLDERS_IGNORE_CASE = sys.platform == "darwin"
 _SILENCES_PER_WARNING = 3
-_FEW_MESSAGES = 16
+_FEW_MESSAGES = 128
 _RESTORE = "Restore the board from a backup into an empty folder; see the runbook."
 
 

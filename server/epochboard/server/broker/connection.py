@@ -7,8 +7,8 @@ too old, buffers nothing while disconnected, and has no queue that could overflo
 import asyncio
 import itertools
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import structlog
@@ -45,6 +45,20 @@ def status_of(headers: bytes) -> int:
     return int(code) if headers[8:9] == b" " and code.isdigit() else 0
 
 
+@contextmanager
+def _keeping_cancellation() -> Iterator[None]:
+    """nats-py catches CancelledError, as `wait_for` can before Python 3.12. A loop that lost it would never end."""
+    task = asyncio.current_task()
+    before = task.cancelling() if task else 0
+    try:
+        yield
+    except Exception:
+        if not (task and task.cancelling() > before):
+            raise
+    if task and task.cancelling() > before:
+        raise asyncio.CancelledError
+
+
 class Connection(Client):
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -65,6 +79,10 @@ class Connection(Client):
     @property
     def is_clustered(self) -> bool:
         return bool(self._server_info.get("cluster"))
+
+    async def connect(self, *args: Any, **options: Any) -> None:
+        with _keeping_cancellation():
+            await super().connect(*args, **options)
 
     async def listen(self, subject: str, listener: Listener) -> int:
         """Subscribe, with `listener` called straight from the read loop. Returns an id for `unlisten`."""
@@ -122,10 +140,14 @@ class Connection(Client):
         self._interrupt()
         try:
             async with asyncio.timeout(_CLOSE_TIMEOUT):
-                await super().close()
+                with _keeping_cancellation():
+                    await super().close()
         except (OSError, RuntimeError, errors.Error):
+            pass
+        finally:
             if self._transport:
-                self._transport.close()  # type: ignore[no-untyped-call]
+                with suppress(OSError, RuntimeError):
+                    self._transport.close()  # type: ignore[no-untyped-call]
 
     async def receive(self, sid: int, subject: str, reply: str, headers: bytes, data: bytes) -> None:
         listener = self._listeners.get(sid)
@@ -169,6 +191,10 @@ class Connection(Client):
             with suppress(OSError, RuntimeError):
                 writer.transport.abort()
         await super()._attempt_reconnect()
+
+    async def _flush_pending(self, force_flush: bool = False) -> Any:
+        with _keeping_cancellation():
+            return await super()._flush_pending(force_flush)
 
     async def _connect_to_server(self, s: Srv) -> None:
         # Before Python 3.12, wait_for can swallow the cancellation that ends the loop of attempts.
