@@ -46,7 +46,7 @@ export const event = {
       h(
         "div.actions",
         h("a.button", { href: href("board", { at: epoch }) }, "The board at this epoch"),
-        kind === "commit" && h("a.button", { href: href("graph", { start: epoch, end: epoch + 200 }) }, "Graph from here"),
+        kind === "commit" && h("a.button", { href: href("graph", { start: epoch, end: epoch + 39 }) }, "Graph from here"),
         kind === "commit" && actButton("retract", epoch),
       ),
     ),
