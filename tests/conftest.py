@@ -8,6 +8,8 @@ from epochboard.client import connect
 from epochboard.server.broker import find_binary
 from tests.support.servers import ServerProcess, server_in_thread
 
+pytest_plugins = ["tests.support.timeouts"]
+
 
 @pytest.fixture(scope="session")
 def anyio_backend() -> str:
