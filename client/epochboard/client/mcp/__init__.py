@@ -1,0 +1,8 @@
+"""What `epochboard mcp` runs. The command is the interface: no name here is public. See docs/guides/mcp.md."""
+
+try:
+    from mcp import Client  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        f"`epochboard mcp` needs the mcp extra ({error}). Run: pip install 'epochboard[mcp]'", name=error.name
+    ) from error

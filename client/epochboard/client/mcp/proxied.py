@@ -1,0 +1,195 @@
+"""A tool of the proxied server, as a tool of the board.
+
+Its version is the fingerprint of what the server says of it, so the board's registry pins it across restarts.
+Nothing is sent to a tool that differs from its pin: no call, no undo and no question.
+Once a writing call has been sent, only a result, or an error that the operator named, says what became of it.
+"""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+from mcp import MCPError, types
+
+from epochboard.client.errors import DidNotHappen, InvalidInput, Unavailable
+from epochboard.client.mcp.rules import UNNAMED, Reconcile, Rule, Rules, Undo, fill, lookup
+from epochboard.client.mcp.serving import text
+from epochboard.client.mcp.upstream import Upstream
+from epochboard.client.tools import Context, Happened, NotFound, Tool, Unsure
+from epochboard.schemas.base import NULL, Json
+from epochboard.schemas.fingerprints import digest
+from epochboard.schemas.limits import MAX_TEXT_BYTES
+from epochboard.schemas.records import Definition
+
+_MAX_ANSWERS = 256
+
+
+class ToolError(Exception):
+    """The tool answered with an error, which it may have met after acting."""
+
+
+def fingerprint_of(tool: types.Tool) -> str:
+    """All that tells a model what the tool does. Icons and `_meta` do not, and may differ at each start."""
+    said = tool.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"icons", "meta"})
+    return digest(Json(msgspec.json.encode(said)))
+
+
+def offered(tool: types.Tool, rule: Rule) -> types.Tool:
+    """The tool as the model is shown it."""
+    schema, hidden = dict(tool.input_schema), rule.idempotency_arg
+    if hidden is not None:
+        schema["properties"] = {name: each for name, each in schema.get("properties", {}).items() if name != hidden}
+        schema["required"] = [name for name in schema.get("required", ()) if name != hidden]
+    hints = {"read_only_hint": rule.kind == "read", "idempotent_hint": rule.kind != "write"}
+    return tool.model_copy(
+        update={
+            "input_schema": schema,
+            "annotations": (tool.annotations or types.ToolAnnotations()).model_copy(update=hints),
+            # What a reconciler or a person found has another shape, and a host would report it as a failure.
+            "output_schema": tool.output_schema if rule.kind == "read" else None,
+            "execution": None,
+        }
+    )
+
+
+def as_result(logged: Any) -> types.CallToolResult | None:
+    """None for what a person gave to `resolve`, and for a result that was too large to log."""
+    with suppress(ValueError):
+        if isinstance(logged, dict) and "content" in logged:
+            return types.CallToolResult.model_validate(logged)
+    return None
+
+
+def words_of(result: types.CallToolResult) -> str:
+    return "\n".join(each.text for each in result.content if isinstance(each, types.TextContent))
+
+
+def _data(logged: Any) -> Any:
+    """What `{result}` stands for."""
+    if (result := as_result(logged)) is None:
+        return logged
+    if result.structured_content is not None:
+        return result.structured_content
+    try:
+        return msgspec.json.decode(words_of(result))
+    except msgspec.DecodeError:
+        return words_of(result)
+
+
+def _logged(result: types.CallToolResult) -> dict[str, Any]:
+    return result.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"result_type"})
+
+
+class Proxied:
+    def __init__(self, upstream: Upstream, rules: Rules, prefix: str) -> None:
+        self.pins: dict[str, str] = {}
+        """By the server's name for a tool, the fingerprint that it must have."""
+        self.answers: dict[str, types.CallToolResult] = {}
+        """The latest answers, by effect. The log keeps neither an error's text nor a very large result."""
+        self._upstream = upstream
+        self._rules = rules
+        self._prefix = prefix
+
+    def rule(self, name: str) -> Rule:
+        return self._rules.get(name, UNNAMED)
+
+    def board_name(self, name: str) -> str:
+        return self._prefix + name
+
+    def tool(self, listed: types.Tool, *, schema: bool = True) -> Tool:
+        name, rule, version = listed.name, self.rule(listed.name), fingerprint_of(listed)
+        undo, reconcile = rule.undo, rule.reconcile
+        definition = Definition(
+            self.board_name(name),
+            version,
+            (listed.description or "").encode(errors="replace")[:MAX_TEXT_BYTES].decode(errors="ignore"),
+            Json(msgspec.json.encode(offered(listed, rule).input_schema)) if schema else NULL,
+            rule.timeout,
+            rule.visible_within,
+            idempotent=rule.kind != "write",
+            # The board sends an undo again when it has no answer, which only an idempotent tool can take.
+            attempts=1 if undo and self.rule(undo.tool).kind == "write" else 5,
+        )
+
+        async def run(ctx: Context) -> dict[str, Any]:
+            await self._check(name, version)
+            return _logged(await (self._read if rule.kind == "read" else self._write)(name, ctx.args, ctx))
+
+        tool = Tool(definition, run)
+        if undo is not None:
+            tool.undo(partial(self._undo, undo))
+        if reconcile is not None:
+            tool.reconcile(partial(self._reconcile, reconcile))
+        return tool
+
+    async def _check(self, name: str, pin: str | None) -> None:
+        try:
+            listed = (await self._upstream.tools()).get(name)
+        except Unavailable as error:
+            raise DidNotHappen(error.message) from None
+        if listed is None or fingerprint_of(listed) != pin:
+            raise DidNotHappen(f"the tool {name!r} {'changed' if listed else 'was removed'} before it was sent")
+
+    async def _prepared(self, call: Undo | Reconcile, ctx: Context) -> dict[str, Any]:
+        await self._check(call.tool, self.pins.get(call.tool))
+        scope = {"args": ctx.args, "effect_key": ctx.effect_key}
+        try:
+            filled: dict[str, Any] = fill(
+                call.args, scope | ({} if ctx.result is None else {"result": _data(ctx.result)})
+            )
+        except InvalidInput as error:
+            raise DidNotHappen(error.message) from None
+        return filled
+
+    async def _send(self, name: str, args: dict[str, Any], ctx: Context) -> types.CallToolResult:
+        if (argument := self.rule(name).idempotency_arg) is not None:
+            args = args | {argument: ctx.idempotency_key}
+        try:
+            result = await self._upstream.call(name, args, ctx.idempotency_key)
+        except MCPError as error:
+            result = types.CallToolResult(content=[text(error.message)], is_error=True)
+        if ctx.idempotency_key == ctx.effect_key:  # Not an undo's.
+            self.answers[ctx.effect] = result
+            if len(self.answers) > _MAX_ANSWERS:
+                del self.answers[next(iter(self.answers))]
+        return result
+
+    async def _read(self, name: str, args: dict[str, Any], ctx: Context) -> types.CallToolResult:
+        """A read changes nothing, so its error is just its result, and it is never left unknown."""
+        try:
+            async with asyncio.timeout((ctx.deadline - datetime.now(UTC)).total_seconds() * 0.95):
+                return await self._send(name, args, ctx)
+        except Exception as error:
+            raise DidNotHappen(f"it only reads, and gave no answer ({type(error).__name__})") from None
+
+    async def _write(self, name: str, args: dict[str, Any], ctx: Context) -> types.CallToolResult:
+        rule = self.rule(name)
+        sending = asyncio.ensure_future(self._send(name, args, ctx))
+        try:
+            result = await asyncio.shield(sending)
+        except asyncio.CancelledError:
+            # It has timed out and is unknown, but the server is still at it, and a late answer settles that.
+            result = await asyncio.wait_for(sending, rule.visible_within)
+        if not result.is_error:
+            return result
+        if named := next((each for each in rule.did_not_happen if each in words_of(result)), None):
+            raise DidNotHappen(named)
+        raise ToolError
+
+    async def _undo(self, call: Undo, ctx: Context) -> None:
+        await self._write(call.tool, await self._prepared(call, ctx), ctx)
+
+    async def _reconcile(self, call: Reconcile, ctx: Context) -> Happened | NotFound | Unsure:
+        result = await self._upstream.call(call.tool, await self._prepared(call, ctx), ctx.idempotency_key)
+        if result.is_error:
+            return Unsure()
+        found = lookup(call.found, {"result": _data(_logged(result))})
+        if isinstance(found, str):  # "no" and "false" would pass for yes.
+            return Unsure()
+        if not found:
+            return NotFound()
+        self.answers.pop(ctx.effect, None)
+        return Happened(_logged(result))
