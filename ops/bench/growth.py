@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from bench import stores, turns
+from bench import stores, turns, views
 from bench.drivers import KEYS
 from bench.measure import in_parallel, megabytes, table
 from epochboard.client import Board, Conflict, connect
@@ -127,13 +127,16 @@ async def _live_keys(count: int) -> list[list[object]]:
 
 async def run(commits: int) -> None:
     grown, rows = [], []
-    for name in WORKLOADS:
+    for name, (workload, _) in WORKLOADS.items():
         with stores.scratch() as folder:
             with stores.serve(folder) as server:
                 await turns.load("Epochboard", server.address)
+                await views.add_tasks(server.address, "early")
                 grown.append(await _grow(server, name, commits))
+                if workload is same_keys:
+                    await views.run(server.address)
                 os.kill(server.pid, signal.SIGKILL)
-            if WORKLOADS[name][0] is same_keys:
+            if workload is same_keys:
                 rows += await _restart(folder, "after kill -9")
     table(
         f"From {commits // 10:,} to {commits:,} commits",
