@@ -6,6 +6,7 @@ It takes no address, so it cannot be aimed at any other server. Linux only.
 
 import argparse
 import asyncio
+import logging
 import multiprocessing
 import resource
 import signal
@@ -15,11 +16,13 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import nats
 from measure import megabytes, percentile, table
+from nats.aio.msg import Msg
 
 from epochboard.client import EpochboardError, connect
 from epochboard.schemas.base import Done
@@ -46,14 +49,28 @@ class Rude:
         self.answers = self.session = self.seq = 0
 
     async def open(self, url: str) -> None:
-        self.nc = await nats.connect(url)
-        await self.nc.subscribe(self.sender.inboxes + "rude", cb=self._hear)
+        self._url = url
+        await self._connect()
         await self.send(self.request([{"type": "Hello"}]))
         await self.answered(1)
         self.counts.clear()
         self.answers = 0
 
-    async def _hear(self, message: nats.aio.msg.Msg) -> None:
+    async def _connect(self) -> None:
+        self._nc = await nats.connect(self._url, allow_reconnect=False, error_cb=self._note, flush_timeout=5)
+        await self._nc.subscribe(self.sender.inboxes + "rude", cb=self._hear)
+
+    async def _note(self, error: Exception) -> None:
+        self.counts[f"connection errors: {type(error).__name__}"] += 1
+
+    async def close(self) -> None:
+        with suppress(OSError, nats.errors.Error):
+            await asyncio.wait_for(self._nc.close(), 2)
+
+    async def _hear(self, message: Msg) -> None:
+        if not message.data:
+            self.counts["requests that no server listened for"] += 1
+            return
         for each in msgspec.json.decode(message.data, type=Response).answers:
             self.session = self.session or msgspec.json.decode(each.body, type=Done).epoch
             code = msgspec.json.decode(each.body, type=Refusal).code if each.status == "refused" else "ok"
@@ -66,7 +83,14 @@ class Rude:
         return encode({"protocol": PROTOCOL, "session": self.session, "calls": numbered})
 
     async def send(self, data: bytes) -> None:
-        await self.nc.publish(self.sender.subject, data, reply=self.sender.inboxes + "rude")
+        try:
+            await self._nc.publish(self.sender.subject, data, reply=self.sender.inboxes + "rude")
+        except (OSError, nats.errors.Error):
+            # The broker drops a client that does not read its answers.
+            self.counts["times cut off"] += 1
+            await self.close()
+            await self._connect()
+            return
         self.counts["requests sent"] += 1
         self.counts["bytes sent"] += len(data)
 
@@ -88,8 +112,18 @@ async def malformed(url: str, count: int, seconds: float) -> Counter[str]:
             if (sent := sent + 1) % WINDOW == 0:
                 await rude.answered(sent, 0.5)
     await rude.answered(sent, 2)
-    await rude.nc.close()
+    await rude.close()
     return rude.counts
+
+
+def sound_call(number: int) -> object:
+    return (
+        {"type": "Commit", "turn": f"t{number}", "writes": [{"key": "flood", "kind": "put", "value": "x" * 1000}]},
+        {"type": "Read", "turn": f"t{number}", "keys": ["flood"]},
+        {"type": "Watch", "prefix": "never/", "epoch": 1, "wait": 20},
+        {"type": "KeyHistory", "key": "flood"},
+        {"type": "Scan", "prefix": ""},
+    )[number % 5]
 
 
 async def flooding(url: str, count: int, seconds: float) -> Counter[str]:
@@ -97,23 +131,17 @@ async def flooding(url: str, count: int, seconds: float) -> Counter[str]:
     rude, deadline = Rude("flooder"), time.monotonic() + seconds
     await rude.open(url)
     while rude.seq < count and time.monotonic() < deadline:
-        write = {"key": "flood", "kind": "put", "value": "x" * 1000}
-        kinds = [
-            lambda n, write=write: {"type": "Commit", "turn": f"t{n}", "writes": [write]},
-            lambda n: {"type": "Read", "turn": f"t{n}", "keys": ["flood"]},
-            lambda n: {"type": "Watch", "prefix": "never/", "epoch": 1, "wait": 20},
-            lambda n: {"type": "KeyHistory", "key": "flood"},
-            lambda n: {"type": "Scan", "prefix": ""},
-        ]
-        await rude.send(rude.request([kinds[n % 5](rude.seq + n) for n in range(CALLS_PER_REQUEST)]))
-        rude.counts["calls sent"] += CALLS_PER_REQUEST
+        await rude.send(rude.request([sound_call(rude.seq + number) for number in range(CALLS_PER_REQUEST)]))
+        rude.counts["calls made"] += CALLS_PER_REQUEST
         await asyncio.sleep(0)
     await rude.answered(rude.seq, 5)
-    await rude.nc.close()
+    await rude.close()
     return rude.counts
 
 
 def in_process(phase: str, url: str, count: int, seconds: float) -> Counter[str]:
+    # Being cut off is counted, and nats-py would also leave a traceback each time.
+    logging.getLogger("asyncio").disabled = True
     return asyncio.run({"malformed": malformed, "flooding": flooding}[phase](url, count, seconds))
 
 
@@ -124,8 +152,9 @@ async def measure(url: str, options: argparse.Namespace) -> list[str]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         async with connect(url, agent="polite", timeout=PATIENCE) as board:
             for phase, count in (("quiet", 0), ("malformed", options.malformed), ("flooding", options.calls)):
-                latencies, started = [], time.monotonic()
-                other = (
+                latencies: list[float] = []
+                started = time.monotonic()
+                other: asyncio.Future[Counter[str]] = (
                     loop.run_in_executor(pool, in_process, phase, url, count, options.seconds)
                     if count
                     else asyncio.ensure_future(asyncio.sleep(1, Counter()))
@@ -178,8 +207,12 @@ def main() -> int:
                 except subprocess.TimeoutExpired:
                     server.kill()
         lines = output.read_text().splitlines()
-    warnings = [line for line in lines if '"level": "warning"' in line]
-    print(f"The server logged {len(warnings)} warnings.", *(line[:200] for line in warnings[:5]), sep="\n")
+    warnings = [line for line in lines if '"level": "warning"' in line and "Producer was stalled" not in line]
+    print(
+        f"The server logged {len(warnings)} warnings, apart from the broker's on slowing a sender.",
+        *(line[:200] for line in warnings[:5]),
+        sep="\n",
+    )
     failures += [] if alive else ["the server died, and its last words were:\n" + "\n".join(lines[-10:])]
     failures += [line[:300] for line in lines if "MemoryError" in line or "_failed" in line or "_broken" in line][:5]
     print("\n".join(f"FAILED: {each}" for each in failures) or "The other client never failed, and lost no commit.")

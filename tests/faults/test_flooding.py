@@ -6,8 +6,8 @@ import msgspec
 
 from epochboard.schemas.commands import Commit
 from epochboard.schemas.footprints import Write
-from epochboard.schemas.queries import Get
-from epochboard.server.core.admission import SHARE_SECONDS
+from epochboard.schemas.queries import Get, Page
+from epochboard.server.core.admission import FLOOD_REFUSALS, FLOOD_SECONDS, MAX_CALLS, SHARE_SECONDS
 from tests.support.core import Core, json
 
 
@@ -27,3 +27,15 @@ def test_an_agent_gets_only_its_share_of_a_batch_and_its_calls_keep_their_order(
         "polite": 1,
     }
     assert [msgspec.json.decode(item) for item in core.state.tails["list"]] == list(range(40))
+
+
+def test_a_flooders_large_requests_go_unread_for_a_moment_and_nobody_elses():
+    core = Core()
+    flooder, polite = core.client("flooder"), core.client("polite")
+    small, large = Get(("k",)), Get(("k" * 1000,) * 5)
+    for _ in range(MAX_CALLS["background"] + FLOOD_REFUSALS):
+        flooder.send(small, priority="background", step=False)
+    assert flooder.call(large, Page) is None
+    assert isinstance(flooder.call(small, Page), Page) and isinstance(polite.call(large, Page), Page)
+    core.advance(FLOOD_SECONDS)
+    assert isinstance(flooder.call(large, Page), Page)

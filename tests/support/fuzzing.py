@@ -2,6 +2,7 @@
 
 import json
 import random
+from typing import Any
 
 from msgspec import inspect
 
@@ -48,14 +49,14 @@ AWKWARD_WHOLES = (
 )
 AWKWARD_FLOATS = (0.0, -0.0, -1.0, 5e-324, 1e-9, 1e12, 1e19, 1.7e308, -1.7e308)
 AWKWARD_AMOUNTS = ("0", "-0", "-1", "NaN", "sNaN", "Infinity", "1e-30", "0e999999", "1e999999", "9" * 18, "x", 0.1)
-VALUES = (None, True, 1, -2.5, "text", [], [1], {}, {"n": 1}, {"n": 2})
+VALUES: tuple[Any, ...] = (None, True, 1, -2.5, "text", [], [1], {}, {"n": 1}, {"n": 2})
 AWKWARD_VALUES = (1.7e308, 10**400, 1 << 64, "\ud800", "\x00", {"\x00": 1}, json.loads("[" * 65 + "]" * 65))
 SPLINTERS = (b"\x00", b"\xff", b"\xc3", b'"', b"\\", b"\\ud800", b"{", b"}", b"[", b"]", b",", b"\n", b"1e999", b"null")
 
-_SHAPES = [inspect.type_info(call) for call in CALLS]
+_SHAPES: list[Any] = [inspect.type_info(call) for call in CALLS]
 
 
-def encode(value):
+def encode(value: object) -> bytes:
     """The standard library's JSON, which lets through what the client's encoder would refuse."""
     return json.dumps(value).encode()
 
@@ -63,18 +64,19 @@ def encode(value):
 class Fuzzer:
     """`known` maps a field's name to values that mean something on the board, so that calls get further."""
 
-    def __init__(self, seed, known=None):
+    def __init__(self, seed: int, known: dict[str, list[Any]] | None = None) -> None:
         self.random = random.Random(seed)
         self.known = known or {}
         self._awkward = 0.0
 
-    def call(self, without=()):
+    def call(self, without: tuple[type, ...] = ()) -> Any:
         shape = self.random.choice([each for each in _SHAPES if each.cls not in without])
         self._awkward = self.random.choice((0.0, 0.05, 0.15, 0.4))
         return self._make(shape, "")
 
-    def _make(self, shape, name):
-        choose, chance = self.random.choice, self.random.random
+    def _make(self, shape: inspect.Type, name: str) -> Any:
+        choose: Any = self.random.choice
+        chance = self.random.random
         awkward = chance() < self._awkward
         if awkward and chance() < 0.05:
             return choose(VALUES)
@@ -116,7 +118,7 @@ class Fuzzer:
                 return None
         raise NotImplementedError(f"the fuzzer cannot make a {shape}")
 
-    def damage(self, data):
+    def damage(self, data: bytes) -> bytes:
         """A few flips, cuts, repeats and insertions. The result always differs from `data`."""
         pick, damaged = self.random.randrange, bytearray(data)
         for _ in range(self.random.choice((1, 1, 1, 2, 5))):

@@ -3,7 +3,7 @@
 Every queue has a bound. Recovery (renewals, reports, undo) has a queue of its own, so it always moves.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -25,6 +25,9 @@ SHARE_SECONDS = 0.025
 MAX_CALLS: dict[Lane, int] = {"recovery": 20_000, "interactive": 20_000, "normal": 20_000, "background": 256}
 MAX_BYTES = 32 * 1024 * 1024
 """Those two bounds are for each agent in each lane. All agents together may have four times as much."""
+
+FLOOD_REFUSALS, FLOOD_SECONDS, SMALL_REQUEST_BYTES = 4096, 1.0, 4096
+"""An agent that has so many calls turned away in that time has only its small requests read for the rest of it."""
 
 
 class Pending(msgspec.Struct, gc=False):
@@ -100,10 +103,21 @@ class Admission:
     def __init__(self) -> None:
         self._lanes = {lane: _Queue(limit) for lane, limit in MAX_CALLS.items()}
         self._last_seen: dict[Lane, float] = {}
+        self._refused: Counter[Sender] = Counter()
+        self._counting_since = 0.0
+
+    def worth_reading(self, sender: Sender, size: int, now: float) -> bool:
+        """Decoding a flood only to refuse it would keep others' requests waiting in the socket. Clients send again."""
+        if now - self._counting_since >= FLOOD_SECONDS:
+            self._refused.clear()
+            self._counting_since = now
+        return size <= SMALL_REQUEST_BYTES or self._refused[sender] < FLOOD_REFUSALS
 
     def offer(self, pending: Pending, lane: Lane) -> bool:
         pending.lane = lane
-        return self._lanes[lane].offer(pending)
+        if not (admitted := self._lanes[lane].offer(pending)):
+            self._refused[pending.sender] += 1
+        return admitted
 
     def within_shares(self, taken: list[Pending], stopwatch: Callable[[], float]) -> Iterator[Pending]:
         """Times what is done with each call. Those of an agent that has had its share go back, in their order."""

@@ -124,6 +124,8 @@ class Sequencer:
 
     def receive(self, sender: Sender, client: str, data: bytes, now: float) -> None:
         """Takes a request. It only queues, so it may be called while a batch is in flight."""
+        if not self._admission.worth_reading(sender, len(data), now):
+            return
         request = requests.read(data)
         session = self._session(sender, client, request.session)
         if session is not None:
