@@ -21,9 +21,9 @@ from pathlib import Path
 
 import msgspec
 import nats
-from measure import megabytes, percentile, table
 from nats.aio.msg import Msg
 
+from bench.measure import megabytes, percentile, table
 from epochboard.client import EpochboardError, connect
 from epochboard.schemas.base import Done
 from epochboard.schemas.refusals import Refusal

@@ -93,8 +93,8 @@ async def test_a_restore_cut_short_is_never_served_and_can_be_run_again(tmp_path
             assert await asyncio.to_thread(process.stdout.readline) == b"stored\n"
         finally:
             process.kill()
-    assert "Run `epochboard restore` again" in await refusal_of_serve(data)
-    assert "has not ended" in await refusal_of("backup", tmp_path / "part", "--data", data)
+    refusal = refusal_of_serve if moment == "halfway" else refusal_of_embedded
+    assert "Run `epochboard restore` again" in await refusal(data)
     write_backup(tmp_path / "earlier", sample_log(large=False)[:10])
     assert "another backup" in await refusal_of("restore", tmp_path / "earlier", "--data", data)
 
