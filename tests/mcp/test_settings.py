@@ -41,6 +41,7 @@ def test_the_guides_file_as_editors_save_it(tmp_path, encoding, ending):
     [
         ('[tool.pay]\nkind = "read"', "Did you mean 'tools'"),
         ('kind = "read"', "belongs under"),
+        ("", "names no tool"),
         ("[[tools]]", "single brackets"),
         ('[tools.pay]\nkye = "x"', "'kye' in [tools.pay]. Did you mean 'key'"),
         ('[tools.pay]\nkind = "reads"', "got 'reads'"),

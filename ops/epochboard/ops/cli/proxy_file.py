@@ -77,6 +77,8 @@ def _rules(document: dict[str, Any]) -> Rules:
     tables = document.get("tools", {})
     if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
         raise WrongUse("Begin each tool with [tools.NAME], in single brackets, on a line of its own.")
+    if not tables:  # As a failed copy leaves it. To go on would be to go on without the business keys.
+        raise WrongUse("It names no tool. Add a table [tools.NAME], or leave out --config.")
     rules = {name: _struct(Rule, table, f"tools.{name}") for name, table in tables.items()}
     for name, rule in rules.items():
         _check(rule, rules, f"[tools.{name}]")
