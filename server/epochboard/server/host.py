@@ -86,7 +86,8 @@ class Host:
         self._clean = True
         self._checked = around.options.read_only
         """An operator may still look at what is left of a damaged board."""
-        self._full = ""
+        self.full = ""
+        """Why the log cannot be appended to. Empty while there is room."""
         self._turned_away: deque[tuple[Address, bytes]] = deque(maxlen=EARLY_REQUESTS)
         self._poisoned: set[tuple[Sender, str, int]] = set()
         self._logger = logger.bind(board=self.board, server=around.name)
@@ -97,7 +98,7 @@ class Host:
         return self._around.broker is None and not self._around.options.read_only
 
     def receive(self, sender: Sender, client: str, data: bytes) -> None:
-        if self._full:
+        if self.full:
             self._turned_away.append(((sender, client), data))
             self._wake.set()
         elif self._sequencer is None and self._contested:
@@ -112,7 +113,7 @@ class Host:
             self._wake.set()
 
     def pulse(self, reachable: bool) -> None:
-        if reachable and self._sequencer is not None and not self._full:
+        if reachable and self._sequencer is not None and not self.full:
             self._sequencer.pulse(self._clock.now())
         self._wake.set()
 
@@ -185,7 +186,7 @@ class Host:
             if not self._contested or await self._stand_by(replica):
                 await self._lead(replica)
         finally:
-            self._sequencer, self._full, self.term = None, "", 0
+            self._sequencer, self.full, self.term = None, "", 0
             self.role = "stopped" if self._stopping else "loading"
             self._around.role_changed()
 
@@ -285,13 +286,13 @@ class Host:
         except StorageFull as full:
             if self._stopping:
                 raise  # Nobody was answered, so the batch can be given up.
-            if not self._full:
+            if not self.full:
                 self._logger.error("storage_full", cause=str(full))
-            self._full = str(full)
+            self.full = str(full)
             self.ready.set()
             return False
-        if self._full:
-            self._full = ""
+        if self.full:
+            self.full = ""
             self._logger.info("storage_recovered")
         return True
 

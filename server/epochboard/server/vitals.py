@@ -42,7 +42,7 @@ def obstacles(server: Server) -> list[str]:
     for board, host in sorted(server._boards.hosts.items()):
         if host.role not in ("leader", "standby"):
             found.append(f"board {board} is {host.role}")
-        elif host._full:
+        elif host.full:
             found.append(f"board {board} has no room in its storage")
     return found
 
@@ -54,4 +54,4 @@ def _vitals(host: Host) -> BoardVitals:
     state, position = replica.state, replica.position
     now = status(Decision(state, replica.history, state.time), GetStatus()) if host.role == "leader" else None
     lag = max(position.epoch - replica.projector.epoch, 0)
-    return BoardVitals(host.board, host.role, bool(host._full), host.meter, position.epoch, position.term, lag, now)
+    return BoardVitals(host.board, host.role, bool(host.full), host.meter, position.epoch, position.term, lag, now)
