@@ -113,3 +113,10 @@ def test_no_complaint_shows_a_password(load, line):
 async def test_wrong_flags_start_nothing(tmp_path, flags):
     await run("serve", "--data", tmp_path / "data", *flags, code=2)
     assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(("command", "flag"), [("serve", "--isolation"), ("graph", "--format")])
+async def test_a_wrong_choice_is_named_plainly(tmp_path, command, flag):
+    said = (await run(command, "--data", tmp_path / "data", flag, "L9", code=2)).err
+    assert "'L9' is not one of" in said
+    assert "Value error" not in said

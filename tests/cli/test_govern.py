@@ -1,7 +1,14 @@
+import asyncio
+import subprocess
+
 import pytest
 
 from epochboard.client import ApprovalDenied, Forbidden, board_tool, connect
-from tests.cli.support import run
+from epochboard.server.broker import ManagedBroker
+from epochboard.server.folder import DataFolder
+from epochboard.server.options import Options
+from epochboard.server.service import running
+from tests.cli.support import run, run_process
 
 
 async def test_a_credential_from_issue_to_revocation(cli, board):
@@ -28,6 +35,29 @@ async def test_a_credential_from_issue_to_revocation(cli, board):
     assert "revoked" in (await cli("agent", "list")).out
     await cli("agent", "revoke", "nobody", code=1)
     await cli("agent", "add", "not a name", code=2)
+
+
+async def test_on_an_existing_broker_adding_an_agent_prints_its_permissions(tmp_path, nats_binary):
+    folder = DataFolder(tmp_path / "broker")
+    with folder.lock():
+        async with ManagedBroker(folder, nats_binary) as broker:
+            options = Options(nats=broker.writer_url, responder=broker.responder_url, operator=broker.operator_url)
+            async with running(tmp_path / "data", options) as server:
+                where = ("--url", server.url, "--board", "shop")
+                added = await run_process("agent", "add", "ana", "--read", "a/", *where)
+                again = (await run_process("agent", "add", "ana", "--rotate", "--json", *where)).json
+
+    assert "Add this to the `users`" in added.err
+    assert (again["url"], again["permissions"]) == ("", added.out)
+    assert added.out.count(".shop.agent.ana") == 2
+    assert "nats://" not in added.out
+
+    config = tmp_path / "nats.conf"
+    config.write_text(f"authorization {{ users: [\n{added.out}] }}\n")
+    check = [nats_binary, "-t", "-c", config]
+    for environment, accepted in (({"AGENT_PASSWORD": "secret"}, True), ({}, False)):
+        checked = await asyncio.to_thread(subprocess.run, check, env=environment, capture_output=True)
+        assert (checked.returncode == 0) == accepted, checked
 
 
 async def test_approvals_show_all_that_is_decided_on(cli, board):

@@ -197,3 +197,12 @@ def test_a_job_that_never_reached_a_leaving_worker_is_not_unknown(s):
     assert s.states(reached, missed) == ["dispatched"] * 2, "only the worker itself may say so"
     s.server.call(leave)
     assert s.states(reached, missed) == ["unknown", "waiting"]
+
+
+def test_a_tools_full_stop_does_not_end_up_inside_a_sentence(s):
+    lost, declined = s.call(None, "mail"), s.call(None, "pay")
+    for effect, outcome, error in ((lost, "unknown", "It timed out."), (declined, "failed", "No funds.")):
+        job = s.job(effect)
+        s.agent.call(commands.Finish(job.id, job.fence, outcome, error=error))
+    assert "It timed out; 'mail' is not idempotent" in s.obligation(s.effect(lost).obligation).reason
+    assert s.outcome(declined).refusal.message.endswith("did not happen: No funds.")

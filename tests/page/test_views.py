@@ -137,3 +137,13 @@ async def test_the_demo_stays_open_with_a_switcher_and_prints_its_token_once(tab
         ran = await ended(process)
     assert ran.code == 0
     assert line.strip().partition("token=")[2] not in ran.out + ran.err
+
+
+async def test_only_a_task_that_is_over_says_how_long_it_took(tab, link, join, world):
+    agent = await join("support")
+    await scenes.ask_for_refund(agent)
+    async with agent.task("over"):
+        pass
+    await tab.goto(f"{link}&view=tasks")
+    await expect(tab.locator("tr", has_text="completed").locator("td").last).to_contain_text("s")
+    await expect(tab.locator("tr", has_text="suspended").locator("td").last).to_have_text("")

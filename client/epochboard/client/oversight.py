@@ -86,7 +86,7 @@ class Oversight:
         id, deadline = check_key(task_id, "task's id"), monotonic() + values.check_wait(wait)
         answer = await self._link.until(lambda seconds: AwaitTask(id, seconds, settled=True), deadline)
         if not answer.ready:
-            why = answer.reason or "it is still under way"
+            why = answer.reason.rstrip(".") or "it is still under way"
             raise EffectPending(f"The task {id!r} has not settled: {why}. See `epochboard status`.")
 
     async def approve(self, id: str, reason: str = "") -> int:

@@ -156,8 +156,8 @@ class Worker:
             await asyncio.sleep(_POLL)
         if left:
             logger.warning(
-                "The worker for %s leaves %d jobs that no other worker serves: %s. They wait for the next one.",
+                "The worker for %s leaves work that no other worker serves, until the next one starts: %s (%d in all).",
                 ", ".join(self._tools),
-                len(left),
                 ", ".join(left[:10]) + (", ..." if len(left) > 10 else ""),
+                len(left),
             )

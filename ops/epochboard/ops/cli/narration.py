@@ -100,7 +100,7 @@ def _detail(record: records.Record) -> str:
         case records.Worker():
             return f": {some(list(record.tools), _SHOWN)}"
         case records.Budget():
-            return f": spent {amounts(record.spent) or 'nothing'} of {amounts(record.limits)}"
+            return f": {amounts(record.spent) or 'nothing'} of {amounts(record.limits)} used"
         case records.Hold():
             return f": {amounts(record.spent or record.amounts)}"
         case _:

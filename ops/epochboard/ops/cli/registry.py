@@ -21,6 +21,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import typer
+from typer.core import TyperGroup
 
 from epochboard.ops.cli import commands, output
 from epochboard.ops.cli.failures import NoBoardYet, report
@@ -66,8 +67,19 @@ def declared() -> list[Declared]:
     return sorted(_DECLARED.values(), key=lambda each: get_args(Job).index(each.job))
 
 
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            # Typer checks choices with pydantic, and passes its label on.
+            error.message = error.message.removeprefix("Value error, ")
+            raise
+
+
 def application() -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,

@@ -187,7 +187,7 @@ def await_effect(d: Decision, q: queries.AwaitEffect) -> queries.Result | NotYet
     if effect.happened:
         message = f"{effect.id} ({effect.tool!r}) happened, but no longer holds: it is {effect.state}."
         return queries.Result(shown, True, refusal=Refusal("CausalCascade", message, effect=effect.id, hopeless=True))
-    message = f"{effect.id} ({effect.tool!r}) did not happen: {effect.reason}."
+    message = f"{effect.id} ({effect.tool!r}) did not happen: {clause(effect.reason)}."
     # A caller that only shares the key must not take the owner's cancellation for its own.
     foreign = effect.code == "TaskCancelled" and q.task is not None and d.state.tasks.get(q.task.id) is not None
     refusal = Refusal(
@@ -226,3 +226,8 @@ def _refuse_deadlock(d: Decision, q: queries.AwaitEffect, effect: Effect) -> Non
 
 def approval_of(d: Decision, effect: Effect) -> Approval | None:
     return d.find(Approval, effect.approval) if effect.approval else None
+
+
+def clause(reason: str) -> str:
+    """A reason that a sentence goes on from. Tools and people often end theirs with a full stop."""
+    return reason.rstrip(". \n")

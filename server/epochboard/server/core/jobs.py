@@ -123,7 +123,7 @@ def _did_not_happen(d: Decision, effect: Effect, why: str) -> None:
     if not effect.result_at and effect.dispatches < obligations.definition_of(d, effect).attempts:
         effects.advance(d, effect, "waiting", why)
     else:
-        _fail(d, effect, f"{why}, and it has been sent {effect.dispatches} times")
+        _fail(d, effect, f"{effects.clause(why)}, and it has been sent {effect.dispatches} times")
 
 
 def _late_report(d: Decision, effect: Effect, c: commands.Finish, result: Json, why: str) -> None:

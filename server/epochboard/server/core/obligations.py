@@ -26,7 +26,7 @@ def compensate(d: Decision, effect: Effect, why: str, *, unasked: bool, ordered:
         effects.advance(d, effect, "undoing", why, obligation=obligation.id)
     else:
         ask = "order its undo, or let it stand" if effect.has_undo else "it has no undo"
-        obligation = effects.ask(d, effect, "retracted", f"it happened, and {why}; {ask}")
+        obligation = effects.ask(d, effect, "retracted", f"it happened, and {effects.clause(why)}; {ask}")
         d.save(replace(effect, obligation=obligation.id), "obliged")
 
 
@@ -99,7 +99,8 @@ def _start(d: Decision, obligation: Obligation) -> Wait | None:
     effect = d.get(Effect, obligation.effect)
     action = _action(d, obligation, effect)
     if action is None:
-        escalate(d, obligation, f"{obligation.reason}; {effect.tool!r} is not idempotent and has no reconciler")
+        reason = effects.clause(obligation.reason)
+        escalate(d, obligation, f"{reason}; {effect.tool!r} is not idempotent and has no reconciler")
         return None
     if d.state.settings.restored and action != "reconcile":
         topics = [SETTINGS, ("Tool", effect.tool), ("Effect", effect.id), ("Task", effect.task)]

@@ -16,7 +16,8 @@ const taskTable = (rows) =>
     Owner: (each) => h("span.whole", each.agent),
     Attempt: (each) => each.attempt,
     Opened: (each) => moment(each.created),
-    Took: (each) => each.ended > 0 && h("span.whole", duration(each.ended - each.created)),
+    Took: (each) =>
+      each.ended > 0 && !["running", "suspended"].includes(each.state) && h("span.whole", duration(each.ended - each.created)),
   });
 
 export const tasks = {
