@@ -6,6 +6,7 @@ surely did not happen is told to the model. What may have happened is not: the g
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from epochboard.client.board import Board
 from epochboard.client.effects import Positions
 from epochboard.client.errors import Conflict, DidNotHappen, EpochboardError, InvalidInput, error_of, reason_of
 from epochboard.client.langgraph.attending import Paused, attend, look
+from epochboard.client.langgraph.guard import Guard
 from epochboard.client.langgraph.memory import Memory, Note, Outdated, describe
 from epochboard.client.langgraph.order import Place
 from epochboard.client.langgraph.results import Answer, message_in, recorded, replayed, reply
@@ -91,6 +93,8 @@ class Call:
         self._execute, self._back = execute, back
         self._read = Note.merged(map(Note.of, place.history))
         """What the model had read when it made the call."""
+        self._args = self._call["args"]
+        """As the tool will get them, for its rule."""
         self._note = Note()
         self._answer: Answer = None
         self._bubble: BaseException | None = None
@@ -117,6 +121,8 @@ class Call:
             if isinstance(error, errors.TaskInvalidated):
                 raise
             answer = await self._explain(error)
+        if (message := message_in(answer)) is not None and message.status == "error":
+            outcome.stopped = True
         await self._leave_note(answer)
         return answer
 
@@ -160,8 +166,11 @@ class Call:
         return self._answer
 
     async def _as_effect(self, original: BaseTool, run: str | None, first: Effect | None) -> Answer:
-        if first is None and (fault := _misfit(original, self._call["args"])):
-            return self._refuse(f"Not run. {fault}")
+        if first is None:
+            try:
+                self._args = _understood(original, self._call["args"])
+            except InvalidInput as fault:
+                return self._refuse(f"Not run. {fault}")
         tool = await self._shared.registry.tool(original, self._rule)
         if first is not None and not first.unsettled and (run is not None or not await self._left_open()):
             return await self._outcome(await look(self._board._link, first.id), first)
@@ -174,7 +183,7 @@ class Call:
                         # A refusal is this call's end, and not an interruption of it.
                         self._bubble = refusal
                     else:
-                        result = await self._see_through(task, tool, id)
+                        result = await self._see_through(task, original, tool, id)
                 if isinstance(self._bubble, (Outdated, *_FOR_THE_MODEL)):
                     raise self._bubble
                 return await self._outcome(result, first)
@@ -198,21 +207,26 @@ class Call:
         args, rule, identity = self._call["args"], self._rule, self._place.identity
         shown = Note.of(self._place.history[-1]).tools.get(tool.name) if self._place.history else None
         pinned = ToolInfo(tool.name, "", "", None, shown or tool.fingerprint, tool.definition)
-        key = identity if rule.key is None else rule.key(args)
+        key = identity if rule.key is None else rule.key(self._args)
         async with task.turn() as turn:
             # A graph resumes from its checkpoint, not from the top, so this call is never the replay of another.
             turn._positions = Positions(turn.id)
             await self._memory.check(turn, self._read)
-            cost = None if rule.cost is None else given(rule.cost, args)
-            handle = turn.stage(pinned, args, key=key, resources=given(rule.resources, args), cost=cost)
+            cost = None if rule.cost is None else given(rule.cost, self._args)
+            try:
+                handle = turn.stage(pinned, args, key=key, resources=given(rule.resources, self._args), cost=cost)
+            except InvalidInput as error:
+                # These are made from the model's arguments, so it may be able to mend them.
+                raise errors.EffectFailed(f"Its key, cost or resources cannot be used. {error}") from None
         if key != identity:
             await self._board._link.call(Alias(handle.id, identity), Done)
         return handle.id
 
-    async def _see_through(self, task: Task, tool: Tool, id: str) -> Result:
+    async def _see_through(self, task: Task, original: BaseTool, tool: Tool, id: str) -> Result:
         async def run(ctx: Context) -> Any:
             # The logged arguments are the ones that were checked and approved.
-            request = self._request.override(tool_call={**self._call, "args": ctx.args})
+            guard = Guard(original, ctx.args)
+            request = self._request.override(tool_call={**self._call, "args": deepcopy(ctx.args)}, tool=guard.tool)
             self._answer = self._bubble = None
             try:
                 await self._in_turn(task.turn, request, ctx)
@@ -226,7 +240,7 @@ class Call:
                 return recorded(self._answer)
             if (message := message_in(self._answer)) is not None and message.status == "error":
                 self._answer = None
-                raise RuntimeError("The tool answered with an error, and may have acted first.")
+                raise guard.error or RuntimeError("The tool answered with an error, and may have acted first.")
             return recorded(self._answer)
 
         result = await attend(self._board._link, tool, id, run, self._shared.wait)
@@ -306,16 +320,22 @@ class Call:
         note.attach(message)
 
 
-def _misfit(tool: BaseTool, args: dict[str, Any]) -> str:
-    """Asked before the call is logged, since afterwards any error leaves its outcome unknown."""
+def _understood(tool: BaseTool, args: dict[str, Any]) -> dict[str, Any]:
+    """With defaults filled in and "5" made 5, so that no spelling of a call escapes its key or its cost.
+
+    Asked before the call is logged, since afterwards any error leaves its outcome unknown.
+    """
+    encode(args, "arguments")
     schema = tool.tool_call_schema
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return args
     try:
-        encode(args, "arguments")
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
-            schema.model_validate(args)
+        parsed = schema.model_validate(args)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        return f"The arguments do not fit {tool.name}. {'; '.join(faults)}."
-    except InvalidInput as error:
-        return str(error)
-    return ""
+        raise InvalidInput(f"The arguments do not fit {tool.name}. {'; '.join(faults)}.") from None
+    return args | {
+        name: value
+        for name, value in parsed
+        if name not in args or (type(value) in (bool, int, float, str) and value != args[name])
+    }

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from langgraph.errors import ParentCommand
@@ -15,14 +17,39 @@ from epochboard.client.values import check_count
 
 Node = TypeVar("Node", bound=Callable[..., Any])
 
+_lasting: ContextVar[tuple[list[str], ...]] = ContextVar("epochboard_lasting", default=())
+"""For each transactional node around the caller, what it has done that the end of its turn cannot take back."""
+
+
+def note_lasting(what: str) -> None:
+    for done in _lasting.get():
+        done.append(what)
+
+
+@contextmanager
+def _attempt(done: list[str]) -> Iterator[None]:
+    if done:
+        raise RuntimeError(
+            f"What this transactional node read has changed, but it {done[0]}, and running it again would repeat "
+            "that. Move that into a node of its own."
+        )
+    token = _lasting.set((*_lasting.get(), done))
+    try:
+        yield
+    finally:
+        _lasting.reset(token)
+
 
 def transactional(board: AnyBoard, attempts: int = 5) -> Callable[[Node], Node]:
     """Makes a node, sync or async, one turn. On a conflict it takes its place in line, and runs again."""
     own = inner(board)
     check_count(attempts, "attempts", 1)
 
-    async def run(node: Callable[[], Any], back: Back) -> Any:
-        async def attempt(_: Turn) -> Any:
+    async def run(node: Callable[[], Any], around: tuple[list[str], ...], back: Back) -> Any:
+        turns: list[Turn] = []
+
+        async def attempt(turn: Turn) -> Any:
+            turns[:] = [turn]
             try:
                 return await back(node), None
             except ParentCommand as handover:
@@ -30,6 +57,9 @@ def transactional(board: AnyBoard, attempts: int = 5) -> Callable[[Node], Node]:
                 return None, handover
 
         ended: tuple[Any, ParentCommand | None] = await own.run(attempt, attempts)
+        if turns[0]._footprint.writes:
+            for done in around:
+                done.append("ran another transactional node that wrote")
         result, handover = ended
         if handover is not None:
             raise handover
@@ -38,13 +68,27 @@ def transactional(board: AnyBoard, attempts: int = 5) -> Callable[[Node], Node]:
     def decorate(node: Node) -> Node:
         forms = (node, type(node).__call__)
         if not callable(node) or any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms):
-            raise InvalidInput("transactional decorates a function that returns its update, and not a generator.")
+            raise InvalidInput(
+                "transactional decorates a function that returns its update: not a generator, a graph or a ToolNode."
+            )
 
         def blocking(*args: Any, **options: Any) -> Any:
-            return block(own._link.loop, functools.partial(run, lambda: node(*args, **options)))
+            done: list[str] = []
+
+            def once() -> Any:
+                with _attempt(done):
+                    return node(*args, **options)
+
+            return block(own._link.loop, functools.partial(run, once, _lasting.get()))
 
         async def awaiting(*args: Any, **options: Any) -> Any:
-            return await hop(own._link.loop, functools.partial(run, lambda: node(*args, **options)))
+            done: list[str] = []
+
+            async def once() -> Any:
+                with _attempt(done):
+                    return await node(*args, **options)
+
+            return await hop(own._link.loop, functools.partial(run, once, _lasting.get()))
 
         wrapper = awaiting if any(map(inspect.iscoroutinefunction, forms)) else blocking
         return cast(Node, functools.wraps(node)(wrapper))

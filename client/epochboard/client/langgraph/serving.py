@@ -6,6 +6,7 @@ worker takes the undo and reconcile jobs, which need no graph. A definition is r
 
 import asyncio
 import contextvars
+from copy import deepcopy
 from typing import Literal, Self
 
 from langchain_core.tools import BaseTool
@@ -57,14 +58,16 @@ class Attendant(Worker):
 class Registry:
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._known: dict[str, tuple[BaseTool, Tool]] = {}
+        self._known: dict[str, tuple[object, Tool]] = {}
         self._repairers: dict[str, Attendant] = {}
         self._lock = asyncio.Lock()
 
     async def tool(self, original: BaseTool, rule: ToolRule) -> Tool:
         async with self._lock:
             seen, known = self._known.get(original.name, (None, None))
-            if seen is original and known is not None:
+            # A tool can be changed in place, so being the same object proves nothing.
+            shown = (original.description, original.args_schema or type(original))
+            if seen == shown and known is not None:
                 return known
             tool = declared(original, rule)
             if known is None or known.fingerprint != tool.fingerprint:
@@ -72,5 +75,5 @@ class Registry:
             if (rule.undo or rule.reconcile) and tool.name not in self._repairers:
                 # It serves until the connection closes.
                 self._repairers[tool.name] = await Attendant(self._board._link, tool).__aenter__()
-            self._known[tool.name] = original, tool
+            self._known[tool.name] = deepcopy(shown), tool
             return tool

@@ -1,6 +1,8 @@
 """The wrappers that make a `ToolNode`'s tools effects. The sync one and the async one run the same code."""
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,7 @@ from epochboard.client.errors import InvalidInput
 from epochboard.client.langgraph.boards import AnyBoard, inner
 from epochboard.client.langgraph.calls import Call, Execute, Shared
 from epochboard.client.langgraph.memory import Memory
+from epochboard.client.langgraph.nodes import note_lasting
 from epochboard.client.langgraph.order import Order, field_of
 from epochboard.client.langgraph.results import Answer
 from epochboard.client.langgraph.rules import ToolRule, running_effect
@@ -48,6 +51,7 @@ class BoardTools:
         self._shared = Shared(own, Registry(own), Memory(own), {"budget": limits, "account": account}, wait)
         self._order = Order(messages_key)
         self._loop = own._link.loop
+        self._unmatched = self._rules.keys() - {"*"}
 
     @property
     def wrappers(self) -> dict[str, Any]:
@@ -55,6 +59,7 @@ class BoardTools:
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
         def execute(request: ToolCallRequest, ctx: Context | None) -> Reply:
+            self._note_effect(request, ctx)
             token = running_effect.set(ctx)
             try:
                 return handler(request)
@@ -68,6 +73,7 @@ class BoardTools:
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
     ) -> Reply:
         async def execute(request: ToolCallRequest, ctx: Context | None) -> Reply:
+            self._note_effect(request, ctx)
             token = running_effect.set(ctx)
             try:
                 return await handler(request)
@@ -80,7 +86,23 @@ class BoardTools:
     def _rule(self, name: str) -> ToolRule:
         return self._rules.get(name) or self._rules.get("*") or ToolRule()
 
+    def _note_effect(self, request: ToolCallRequest, ctx: Context | None) -> None:
+        name = request.tool_call["name"]
+        if ctx is not None and self._rule(name).key is None:
+            note_lasting(f"called {name}, an effect without a key")
+
+    def _warn_of_typos(self, request: ToolCallRequest) -> None:
+        """Only a warning, since agents with different tools may share their rules."""
+        name = request.tool_call["name"]
+        self._unmatched -= {name, *(tool.name for tool in request.runtime.tools)}
+        if name not in self._rules and (near := get_close_matches(name, self._unmatched, 1)):
+            self._unmatched.remove(near[0])
+            logging.getLogger("epochboard").warning(
+                "The tool %r has no rule, and the rule for %r has no tool. Is it misspelt?", name, near[0]
+            )
+
     async def _answer(self, request: ToolCallRequest, execute: Execute, back: Back) -> Answer:
+        self._warn_of_typos(request)
         async with self._order.place(request) as place:
             call = Call(self._shared, request, self._rule(request.tool_call["name"]), place, execute, back)
             return await call.answer(field_of(request.state, RUN))
