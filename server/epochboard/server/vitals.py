@@ -29,7 +29,7 @@ def boards_of(server: Server) -> list[BoardVitals]:
 
 
 def broker_connected(server: Server) -> bool:
-    return server._boards._reachable() and server._boards._writer.is_connected
+    return server._boards.connected
 
 
 def has_failed(server: Server) -> bool:
