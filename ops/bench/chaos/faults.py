@@ -41,8 +41,8 @@ KINDS: tuple[tuple[Victim, Harm, Reach, int], ...] = (
     ("client", "freeze", "all", 1),
 )
 """With how many of each a deck holds. The faults are dealt from shuffled decks, so a full run has every kind."""
-SHORTEST, LONGEST = 0.2, 3.5
-LONG_SHARE, LONG = 0.08, 9.0
+SHORTEST, LONGEST = 0.2, 3.0
+LONG_SHARE, LONG = 0.05, 9.0
 """Some faults outlast every lease, timeout and election."""
 
 

@@ -116,7 +116,10 @@ async def examine(cluster: LocalCluster, load: Load, provider: Provider, spoil: 
         if spoil:
             await sabotage.sabotage(board, load.history, provider)
         lines = [line for line in await provider.ledger() if line.order.startswith(f"{load.board}-")]
-        listed = await accounts.listed_tasks(board)
+        attention = (await board.status()).attention
+        for each in attention[:SHOWN]:
+            print(f"{load.board}: {each.task} is listed for a person: {each.reason}")
+        listed = {each.task for each in attention}
         findings = judge(load.history, await board.scan(), lines, listed)
         findings += (Finding("ledger", each) for each in await accounts.audit(board, lines))
     for command in ("audit", "verify"):

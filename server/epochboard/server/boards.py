@@ -67,6 +67,11 @@ class Boards:
         self._stopping = False
         self._deaf_pulses = 0
 
+    @property
+    def connected(self) -> bool:
+        """Whether requests can reach this server, and its appends the broker."""
+        return self._reachable() and self._writer.is_connected
+
     async def start(self) -> None:
         """Returns once every board that exists is ready."""
         self._spawn(self._peers.run())

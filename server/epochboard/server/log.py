@@ -173,6 +173,9 @@ class Log:
                     elif await self.last_sequence() != after:
                         # Silence is not the end of the log: the next message may be lost.
                         await self._require_intact(after, after)
+                        if self._nc.is_clustered:
+                            # Or this consumer's replica is behind. The next may be placed on another.
+                            break
             # A cluster with nodes away has no place for a consumer, which is no reason to stop.
             if cursor.error and cursor.error.err_code != jetstream.NO_STREAM and not self._short_of_nodes(cursor.error):
                 await refusals.insist(cursor.error.problem(f"read the stream {self._stream}"))

@@ -17,6 +17,8 @@ from epochboard.server.broker.connection import Connection, status_of
 CHUNK_BYTES = 4 << 20
 CHUNK_MESSAGES = 2048
 PULL_SECONDS = 5.0
+CLUSTER_PULL_SECONDS = 1.0
+"""There a consumer reads one replica, and only a pull that ends shows that the replica is dead or behind."""
 _ABANDONED_AFTER_SECONDS = 60
 _NANOSECONDS = 1_000_000_000
 _PULL_EXPIRED = 408
@@ -33,6 +35,7 @@ class Cursor:
         self._until = until
         self._chunk: list[tuple[int, bytes]] = []
         self._messages_due = self._bytes_due = 0
+        self._seconds = CLUSTER_PULL_SECONDS if nc.is_clustered else PULL_SECONDS
         self._spent = False
         self._wake = asyncio.Event()
 
@@ -68,7 +71,7 @@ class Cursor:
             if self._messages_due == 0:
                 await self._pull()
             with suppress(TimeoutError):
-                async with asyncio.timeout(PULL_SECONDS + jetstream.REQUEST_TIMEOUT):
+                async with asyncio.timeout(self._seconds + jetstream.REQUEST_TIMEOUT):
                     await self._wake.wait()
             self._spent |= not self._wake.is_set()
         chunk, self._chunk = self._chunk, []
@@ -78,7 +81,7 @@ class Cursor:
         wanted = CHUNK_MESSAGES if self._until is None else self._until - self._received
         self._messages_due = min(wanted, CHUNK_MESSAGES)
         self._bytes_due = max(CHUNK_BYTES, self._nc.max_payload + 4096)
-        expires = int(PULL_SECONDS * _NANOSECONDS)
+        expires = int(self._seconds * _NANOSECONDS)
         request = msgspec.json.encode({"batch": self._messages_due, "max_bytes": self._bytes_due, "expires": expires})
         if not await self._nc.tell(f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer}", request, reply=self._inbox):
             self._give_up()
