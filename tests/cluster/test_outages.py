@@ -40,6 +40,11 @@ async def test_only_a_streams_leader_is_believed():
     assert (await jetstream.call(node, "STREAM.INFO.EPOCHBOARD_a")).state.last_seq == 9
 
 
+async def test_a_new_log_waits_for_the_cluster_to_hear_from_its_nodes():
+    node = Node({"error": {"code": 400, "err_code": 10005, "description": "no suitable peers"}}, {"total": 1})
+    assert (await jetstream.call(node, "STREAM.CREATE.EPOCHBOARD_a")).error is None
+
+
 async def test_bad_news_counts_only_if_it_holds_without_a_break(monkeypatch):
     doubt, clock = jetstream.Doubt(Node()), SimpleNamespace(now=0)
     monkeypatch.setattr(jetstream, "time", SimpleNamespace(monotonic=lambda: clock.now))

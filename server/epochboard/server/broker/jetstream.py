@@ -137,8 +137,12 @@ async def call(nc: Connection, endpoint: str, request: object = None, *, first_u
         absent = answer.status == NO_RESPONDERS
         if not absent:
             response = _decode(answer.data)
-            if response.error is not None and response.error.may_pass:
-                absent = response.error.err_code in _NOT_ENABLED
+            error = response.error
+            if error is not None and error.may_pass:
+                absent = error.err_code in _NOT_ENABLED
+            elif error and error.err_code in NO_PLACE and nc.is_clustered and endpoint.startswith("STREAM.CREATE"):
+                # A cluster that has just elected its leader has not yet heard from every node.
+                await doubt.insist(error.problem("place a new board's log, which needs a node for each replica"))
             # While a stream has no leader, any replica answers for it, however far behind it is.
             elif response.cluster is None or response.cluster.leader or not endpoint.startswith("STREAM.INFO"):
                 return response
