@@ -71,11 +71,6 @@ class Turn(Committer):
         turn.id, turn._known, turn._touched = id, True, True
         return turn
 
-    def _detach(self) -> str:
-        """Leaves the turn open on the server, whatever becomes of this object. Returns the id to attach to."""
-        self._touched = False
-        return self.id
-
     def __repr__(self) -> str:
         return f"<Turn {self.id} {self._state}>"
 
@@ -167,11 +162,11 @@ class Turn(Committer):
         self._announce()
         return handle
 
-    def plan(self, tool: AnyTool) -> None:
+    def plan(self, name: AnyTool) -> None:
         """Names a tool that the turn counts on without staging it."""
         self._require_open()
-        name, fingerprint = identify(tool)
-        self._planned = {**self._planned, name: fingerprint}
+        tool, fingerprint = identify(name)
+        self._planned = {**self._planned, tool: fingerprint}
         self._announce()
 
     async def tools(self) -> list[ToolInfo]:

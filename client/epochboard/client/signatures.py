@@ -1,0 +1,76 @@
+"""A handler's parameters as a tool's arguments: their JSON Schema, and their decoding into the annotated types."""
+
+import inspect
+import math
+import types
+import typing
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from epochboard.client import values
+from epochboard.client.errors import InvalidInput
+from epochboard.schemas.base import Json
+
+
+class Signature:
+    def __init__(self, name: str, handler: Callable[..., Any]) -> None:
+        self._name = name
+        parameters = list(inspect.signature(handler).parameters.values())
+        if not parameters or parameters[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+            raise InvalidInput(f"The handler of {name} takes ctx first, and then its arguments by name.")
+        self._context = parameters[0].name
+        fields: list[Any] = []
+        is_open = False
+        for parameter in parameters[1:]:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                is_open = True
+            elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+                raise InvalidInput(f"The arguments of {name} go by name, and {parameter.name!r} cannot.")
+            else:
+                fields.append((parameter.name, self._hint(handler, parameter), _default(parameter)))
+        try:
+            shape = msgspec.defstruct("_Arguments", fields, kw_only=True, forbid_unknown_fields=not is_open)
+            self._decode = msgspec.json.Decoder(shape).decode
+            _, definitions = msgspec.json.schema_components([shape])
+        except (TypeError, ValueError, NameError) as error:
+            raise InvalidInput(f"The arguments of {name} must have JSON types: {error}") from None
+        schema = definitions.pop("_Arguments")
+        schema.pop("title", None)
+        self._names = frozenset(shape.__struct_fields__)
+        self.schema = Json(msgspec.json.encode(schema | ({"$defs": definitions} if definitions else {})))
+
+    def _hint(self, handler: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+        if parameter.annotation is parameter.empty:
+            return Any
+        # One at a time, since the annotations of ctx and of the result need not resolve.
+        holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+        function = inspect.unwrap(handler.func if isinstance(handler, partial) else handler)
+        try:
+            hint = typing.get_type_hints(holder, getattr(function, "__globals__", {}), include_extras=True)["it"]
+        except (NameError, TypeError, AttributeError, SyntaxError) as error:
+            raise InvalidInput(
+                f"Cannot resolve the type of {parameter.name!r} in {self._name}: {error}. Define it in the module."
+            ) from None
+        return typing.Optional[hint] if parameter.default is None else hint  # noqa: UP045
+
+    def bind(self, args: Json) -> dict[str, Any]:
+        try:
+            typed = self._decode(args)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(f"The arguments do not fit the tool {self._name}: {error}.") from None
+        given = values.decode(args)
+        if self._context in given:
+            raise InvalidInput(f"The tool {self._name} cannot take an argument named {self._context!r}.")
+        return {name: getattr(typed, name) if name in self._names else value for name, value in given.items()}
+
+
+def _default(parameter: inspect.Parameter) -> Any:
+    """Only a plain default shows in the schema. The handler applies its own in any case."""
+    default = parameter.default
+    if default is parameter.empty:
+        return msgspec.NODEFAULT
+    plain = default is None or type(default) in (str, int, bool) or (type(default) is float and math.isfinite(default))
+    return default if plain else msgspec.field(default_factory=lambda: None)
