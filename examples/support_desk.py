@@ -24,7 +24,7 @@ class Summary:
 
 
 async def handle(board: Board, number: str, drafts: Counter[str], wait: float) -> None:
-    """The task's id is the claim on the ticket, so only one worker at a time gets inside."""
+    """The task is named after the ticket, so only one worker at a time gets inside."""
     async with board.task(f"ticket-{number}", account="desk", budget={"usd": "50"}) as task:
 
         async def triage(tx: Turn) -> int:

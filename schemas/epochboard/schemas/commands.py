@@ -231,7 +231,7 @@ class Alias(Command, frozen=True):
 
 
 class OpenTask(Command, frozen=True):
-    """Claims a task. On `Busy`, wait with `AwaitTask` and ask again. -> Opened"""
+    """Takes hold of a task. On `Busy`, wait with `AwaitTask` and ask again. -> Opened"""
 
     id: str
     parent: Held | None = None

@@ -18,6 +18,7 @@ TaskState = Literal["running", "suspended", "completed", "failed", "invalidated"
 EffectState = Literal[
     "waiting", "dispatched", "done", "failed", "unknown", "dropped", "undoing", "undone", "invalidated"
 ]
+ObligationKind = Literal["reconcile", "undo", "confirm", "review"]
 ObligationState = Literal["waiting", "running", "escalated", "settled", "waived"]
 ApprovalState = Literal["pending", "approved", "used", "denied", "expired", "withdrawn"]
 Action = Literal["run", "reconcile", "undo", "confirm"]
@@ -300,7 +301,7 @@ class Obligation(Record, frozen=True):
     """An entry in the compensation queue. A `review` is a question for a person, and is born escalated."""
 
     state: ObligationState
-    kind: Literal["reconcile", "undo", "confirm", "review"]
+    kind: ObligationKind
     reason: str
     created: float
     effect: str = ""

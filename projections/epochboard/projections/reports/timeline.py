@@ -6,7 +6,7 @@ from epochboard.projections import sql
 from epochboard.projections.reports.paging import check_epoch, check_limit, require_operator
 from epochboard.projections.reports.tracing import MOST_BYTES, Tracer
 from epochboard.projections.sql import Connection
-from epochboard.schemas.events import Committed, Logged, Refused
+from epochboard.schemas.events import Aborted, Committed, Logged, Refused
 from epochboard.schemas.insight import Lane, Lanes, Span, Timeline
 from epochboard.schemas.limits import check_seconds
 from epochboard.schemas.reports import Viewer
@@ -61,7 +61,7 @@ def _span(logged: Logged, retracted: int) -> Span:
         names = [moved.resource for anomaly in event.anomalies for moved in anomaly.changes]
         names = (names or [written.key for written in event.writes])[:_MOST_RESOURCES]
         return Span(epoch, end - event.seconds, end, "committed", event.task, event.step, code, names, retracted)
-    return Span(epoch, end, end, "aborted", getattr(event, "task", ""), "", "", [], 0)
+    return Span(epoch, end, end, "aborted", event.task if isinstance(event, Aborted) else "", "", "", [], 0)
 
 
 def _lane(agent: str, spans: list[Span]) -> Lane:

@@ -7,9 +7,9 @@ from epochboard.schemas.base import Json
 from epochboard.schemas.footprints import WHOLE, Version
 from epochboard.schemas.refusals import invalid
 from epochboard.server.core import authority
-from epochboard.server.core.claims import held_task
 from epochboard.server.core.decision import Decision
 from epochboard.server.core.history import History
+from epochboard.server.core.ownership import held_task
 
 PAGE_BYTES = 512 * 1024
 PAGE_KEYS = 5 * limits.PAGE_ITEMS

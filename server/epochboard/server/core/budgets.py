@@ -14,8 +14,8 @@ from epochboard.schemas.base import Done, Ready
 from epochboard.schemas.records import MAX_PLANS, Amounts, Budget, Hold, PlanChoice
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
 from epochboard.server.core.agenda import NotYet, Wait
-from epochboard.server.core.claims import held_task
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import held_task
 
 Column = Literal["held", "unknown", "spent"]
 ZERO = Decimal(0)

@@ -1,6 +1,6 @@
 """A commit is all or nothing. Accepted turns are strictly serializable in epoch order.
 
-The phases, in the order of their refusals: the claim and the grants; anomalies; others' intents; the
+The phases, in the order of their refusals: the caller's hold and grants; anomalies; others' intents; the
 writes and effects themselves. Only when all have passed is anything emitted.
 """
 
@@ -15,8 +15,8 @@ from epochboard.schemas.footprints import Claim
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import Refusal, invalid
 from epochboard.server.core import causes, conflicts, derived, intents, staging, tasks, watches, writes
-from epochboard.server.core.claims import enter
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import enter
 from epochboard.server.core.staleness import Finding
 from epochboard.server.core.state import Turn
 

@@ -14,8 +14,8 @@ from epochboard.schemas.footprints import Mark, Write
 from epochboard.schemas.refusals import Code, Refusal, RefusalError, invalid
 from epochboard.server.core import authority, intents, staleness, tools
 from epochboard.server.core.agenda import SETTINGS, NotYet, Wait, topics_of
-from epochboard.server.core.claims import enter, held_task, own_turn
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import enter, held_task, own_turn
 from epochboard.server.core.staleness import Finding
 from epochboard.server.core.state import Outside, Turn
 

@@ -4,13 +4,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from epochboard.schemas import queries
 from epochboard.schemas.base import NULL, Json
 from epochboard.schemas.events import EffectChanged
-from epochboard.schemas.records import Approval, Concern, Effect, EffectState, Obligation, Task, Tool
-from epochboard.schemas.refusals import Code, Refusal, invalid, refuse
+from epochboard.schemas.records import (
+    Approval,
+    Concern,
+    Effect,
+    EffectState,
+    Obligation,
+    ObligationKind,
+    ObligationState,
+    Task,
+    Tool,
+)
+from epochboard.schemas.refusals import Code, invalid
 from epochboard.server.core import budgets, derived, workers
-from epochboard.server.core.agenda import NotYet, Topic
+from epochboard.server.core.agenda import Topic
 from epochboard.server.core.apply import MOVES_FRONTIER
 from epochboard.server.core.decision import Decision, topic
 from epochboard.server.core.state import BrokenInvariant
@@ -104,9 +113,9 @@ def result_taint(d: Decision, effect: Effect) -> str:
     return f"the result of {effect.id} ({effect.tool!r})" if tool and tool.definition.retrieves else ""
 
 
-def oblige(d: Decision, effect: Effect, kind: Any, why: str, **fields: Any) -> Obligation:
+def oblige(d: Decision, effect: Effect, kind: ObligationKind, why: str, **fields: Any) -> Obligation:
     """Opens an obligation. If it is to be the effect's own, the caller saves that on the effect."""
-    state: Any = "escalated" if kind == "review" else "waiting"
+    state: ObligationState = "escalated" if kind == "review" else "waiting"
     obligation = Obligation(f"obligation-{d.next_epoch}", state, kind, why, d.now, effect.id, effect.tool, effect.task)
     return d.save(replace(obligation, agent=effect.agent, **fields), "opened", why)
 
@@ -116,7 +125,7 @@ def ask(d: Decision, effect: Effect, concern: Concern, why: str) -> Obligation:
 
 
 def close(d: Decision, obligation: Obligation, why: str, *, waived: bool = False) -> None:
-    state: Any = "waived" if waived else "settled"
+    state: ObligationState = "waived" if waived else "settled"
     d.save(replace(obligation, state=state, waiting_for=""), state, why)
     if obligation.state == "running":
         workers.slot_freed(d, obligation.worker)
@@ -166,43 +175,7 @@ def stuck(d: Decision, effect: Effect) -> str:
     return f"{obligation.id}: {obligation.reason}" if obligation and obligation.state == "escalated" else ""
 
 
-def await_effect(d: Decision, q: queries.AwaitEffect) -> queries.Result | NotYet:
-    effect = named(d, q.effect)
-    grants = d.caller.grants
-    # Calling a tool with an effect's key and arguments gives its outcome, so the call grant shows no more.
-    if not (effect.agent == d.caller.agent or grants.serves(effect.tool) or grants.calls(effect.tool)):
-        raise refuse("Forbidden", f"{effect.id} is of a tool that agent {d.caller.agent!r} may neither call nor serve.")
-    mine = effect.agent == d.caller.agent or grants.serves(effect.tool)
-    if not (mine or _was_handed(d, effect)):
-        raise refuse("Forbidden", f"{effect.id} is another agent's.")
-    shown = effect if mine else replace(effect, basis=(), taint="", rests_on=(), resources=())
-    _refuse_deadlock(d, q, effect)
-
-    open_question = effect.state in ("waiting", "dispatched", "unknown")
-    if open_question or (q.settled and _in_doubt(d, effect)):
-        pending = queries.Result(shown, False, stuck=stuck(d, effect))
-        return pending if pending.stuck else NotYet(pending, topics(effect))
-    if effect.happened and (q.settled or effect.state == "done"):
-        return queries.Result(shown, True, result_of(d, effect))
-    if effect.happened:
-        message = f"{effect.id} ({effect.tool!r}) happened, but no longer holds: it is {effect.state}."
-        return queries.Result(shown, True, refusal=Refusal("CausalCascade", message, effect=effect.id, hopeless=True))
-    message = f"{effect.id} ({effect.tool!r}) did not happen: {clause(effect.reason)}."
-    # A caller that only shares the key must not take the owner's cancellation for its own.
-    foreign = effect.code == "TaskCancelled" and q.task is not None and d.state.tasks.get(q.task.id) is not None
-    refusal = Refusal(
-        "EffectFailed" if foreign else effect.code or "EffectFailed", message, effect=effect.id, hopeless=True
-    )
-    return queries.Result(shown, True, refusal=refusal)
-
-
-def _was_handed(d: Decision, effect: Effect) -> bool:
-    """Others reach an effect through its key, or as a delegate of its task."""
-    task = d.find(Task, effect.task) if effect.task else None
-    return bool(effect.key) or (task is not None and d.caller.agent in (task.agent, *task.delegates))
-
-
-def _in_doubt(d: Decision, effect: Effect) -> bool:
+def in_doubt(d: Decision, effect: Effect) -> bool:
     """It happened, and whether it will stand is still open."""
     doomed = effect.fate is not None or (effect.retracted > 0 and bool(effect.obligation))
     return effect.state == "undoing" or (effect.state == "done" and doomed)
@@ -210,18 +183,7 @@ def _in_doubt(d: Decision, effect: Effect) -> bool:
 
 def key_blocked(d: Decision, effect: Effect) -> bool:
     """Whether a caller with this effect's key must wait to learn if the key is free."""
-    return _in_doubt(d, effect) or (effect.unsettled and effect.fate is not None)
-
-
-def _refuse_deadlock(d: Decision, q: queries.AwaitEffect, effect: Effect) -> None:
-    task = d.state.tasks.get(q.task.id) if q.task else None
-    if task is None or task.state != "running" or effect.state != "waiting" or effect.released:
-        return
-    if waited := [id for id in task.path if id in effect.rests_on]:
-        raise invalid(
-            f"{effect.id} is deferred until task {waited[0]!r} has ended, so this task cannot wait for it. "
-            "Await it after the task."
-        )
+    return in_doubt(d, effect) or (effect.unsettled and effect.fate is not None)
 
 
 def approval_of(d: Decision, effect: Effect) -> Approval | None:

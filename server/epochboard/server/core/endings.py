@@ -11,8 +11,8 @@ from epochboard.schemas.footprints import Reach
 from epochboard.schemas.records import Task, TaskState
 from epochboard.server.core import lineage, retraction, sessions
 from epochboard.server.core.agenda import Wait
-from epochboard.server.core.claims import held_task, named_task
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import held_task, named_task
 
 
 def close(d: Decision, c: commands.CloseTask) -> Done:

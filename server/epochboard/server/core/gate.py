@@ -6,6 +6,7 @@ a lost grant, an overrun budget, a changed tool, a retraction or a changed basis
 
 from msgspec.structs import replace
 
+from epochboard.schemas import obstacles
 from epochboard.schemas.events import Retracted
 from epochboard.schemas.records import Budget, Effect, Task
 from epochboard.schemas.refusals import Code
@@ -111,7 +112,7 @@ def _deferral(d: Decision, effect: Effect) -> Obstacle | None:
     unfinished = d.state.unfinished(effect.rests_on)
     if not unfinished:
         return None
-    waiting_for = f"task {unfinished[0]!r} to end"
+    waiting_for = obstacles.task_end(unfinished[0])
     overdue = effect.created + d.state.settings.patience
     if overdue <= d.now and not (effect.overdue or effect.obligation):
         obligation = effects.ask(d, effect, "overdue", f"it has waited too long for {waiting_for}")
@@ -123,13 +124,13 @@ def _turn_order(d: Decision, effect: Effect) -> Obstacle | None:
     if d.state.level >= ORDER_LEVEL:
         for id in effect.after:
             if not d.get(Effect, id).happened:
-                return f"{id}, which comes before it in its turn", Wait()
+                return obstacles.earlier_in_turn(id), Wait()
     return None
 
 
 def _pause(d: Decision, effect: Effect) -> Obstacle | None:
     settings = d.state.settings
-    return ("`epochboard unpause`", Wait()) if settings.paused or effect.tool in settings.paused_tools else None
+    return (obstacles.PAUSE, Wait()) if settings.paused or effect.tool in settings.paused_tools else None
 
 
 def _resource_order(d: Decision, effect: Effect) -> Obstacle | None:
@@ -137,24 +138,23 @@ def _resource_order(d: Decision, effect: Effect) -> Obstacle | None:
         return None
     for resource in effect.resources:
         if undoing := d.state.index.undoing.of(resource):
-            return f"an undo on {resource!r}", Wait([("Effect", undoing[0])])
+            return obstacles.undo_on(resource), Wait([("Effect", undoing[0])])
         if next(iter(d.state.index.order[resource])) != effect.id:
-            return f"an earlier effect on {resource!r}", Wait(line=("order", resource), rank=(effect.released,))
+            return obstacles.earlier_on(resource), Wait(line=("order", resource), rank=(effect.released,))
     if confirming := next(obligations.confirming(d, effect.resources), None):
-        return f"{confirming.id}, which is being confirmed", Wait(effects.topics(confirming))
+        return obstacles.confirm_of(confirming.id), Wait(effects.topics(confirming))
     return None
 
 
 def _dispatch(d: Decision, effect: Effect, task: Task | None) -> Obstacle | None:
     tool = d.state.tools.get(effect.tool)
     if tool is None:
-        return f"the tool {effect.tool!r} to be registered", Wait()
+        return obstacles.registration(effect.tool), Wait()
     worker = workers.choose(d, effect, tool.fingerprint, repair=False)
     if worker is None:
         rank = (_RANK[task.priority if task else "normal"], effect.released)
-        return f"a worker that serves {effect.tool!r}", Wait(
-            line=workers.line(tool.id, tool.fingerprint, repair=False), rank=rank
-        )
+        line = workers.line(tool.id, tool.fingerprint, repair=False)
+        return obstacles.worker(effect.tool), Wait(line=line, rank=rank)
     if first := next(filter(effects.holds_key, effects.namesakes(d, effect)), None):
         why = f"{first.id}, the same call, turned out to have happened after all"
         effects.drop(d, effect, "KeyReused", why)

@@ -14,9 +14,9 @@ from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import invalid
 from epochboard.server.core import authority
 from epochboard.server.core.agenda import SETTINGS, NotYet, Wait
-from epochboard.server.core.claims import enter, forgotten, own_turn
 from epochboard.server.core.decision import Decision
 from epochboard.server.core.indexes import Claims
+from epochboard.server.core.ownership import enter, forgotten, own_turn
 from epochboard.server.core.state import State, Turn
 
 

@@ -6,7 +6,7 @@ always recorded, and one that contradicts the record goes to a person.
 
 from msgspec.structs import replace
 
-from epochboard.schemas import commands, limits, queries
+from epochboard.schemas import commands, limits, obstacles, queries
 from epochboard.schemas.base import NULL, Done, Json
 from epochboard.schemas.events import EffectChanged
 from epochboard.schemas.records import Action, Effect, Obligation
@@ -70,7 +70,7 @@ def backlog(d: Decision, q: queries.Backlog) -> queries.Remaining:
     for each in left:
         if isinstance(each, Obligation) and d.now < each.due:
             runnable += each.due <= d.now + q.within
-        elif moving and each.waiting_for.startswith(("effect-", "an earlier", "an undo", "a worker")):
+        elif moving and obstacles.kind_of(each.waiting_for) in ("order", "worker"):
             runnable += 1
     return queries.Remaining(runnable, [each.id for each in left][: limits.PAGE_ITEMS])
 

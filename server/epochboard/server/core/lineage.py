@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from epochboard.schemas.archive import END
-from epochboard.schemas.events import Committed
+from epochboard.schemas.events import Committed, Retracted
 from epochboard.schemas.footprints import BASES, Mark, Written
 from epochboard.schemas.records import Effect, Task
 from epochboard.server.core.decision import Work
 from epochboard.server.core.history import History
-from epochboard.server.core.restoration import surviving
+from epochboard.server.core.survivors import surviving
 
 Span = tuple[int, int]
 
@@ -159,6 +159,6 @@ def _nearest(history: History, known: dict[int, tuple[str, ...]], commit: int) -
     """A child outside the reach went in an earlier retraction, whose undos may not have run yet."""
     if commit not in known:
         event = history.event(history.retracted_at(commit))
-        later = [epoch for epoch in getattr(event, "commits", ()) if epoch >= commit]
+        later = [epoch for epoch in event.commits if epoch >= commit] if isinstance(event, Retracted) else []
         known[commit] = tuple(id for epoch in later for id in _owned(history, epoch))
     return known[commit]

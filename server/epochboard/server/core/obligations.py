@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from epochboard.schemas import obstacles
 from epochboard.schemas.records import Action, Definition, Effect, Obligation, Task, Tool
 from epochboard.server.core import effects, lineage, workers
 from epochboard.server.core.agenda import SETTINGS, Wait
@@ -104,7 +105,7 @@ def _start(d: Decision, obligation: Obligation) -> Wait | None:
         return None
     if d.state.settings.restored and action != "reconcile":
         topics = [SETTINGS, ("Tool", effect.tool), ("Effect", effect.id), ("Task", effect.task)]
-        return _wait(d, obligation, "`epochboard unpause`", Wait(topics))
+        return _wait(d, obligation, obstacles.PAUSE, Wait(topics))
     if action in ("undo", "confirm"):
         ahead = next(_ahead(d, effect, action), None)
         if ahead is not None:
@@ -119,7 +120,7 @@ def _start(d: Decision, obligation: Obligation) -> Wait | None:
         # What it needs can change while it waits: a call that is no longer wanted is asked about, not sent.
         topics = [("Tool", effect.tool), ("Effect", effect.id), ("Task", effect.task)]
         line = Wait(topics, line=workers.line(effect.tool, fingerprint, repair=True), rank=(effect.commit,))
-        return _wait(d, obligation, f"a worker that serves {effect.tool!r}", line)
+        return _wait(d, obligation, obstacles.worker(effect.tool), line)
     deadline = d.now + definition_of(d, effect).timeout
     if action == "run":
         d.save(replace(effect, fence=d.next_epoch, deadline=deadline, dispatches=effect.dispatches + 1), "resent")

@@ -8,8 +8,8 @@ from epochboard.schemas.records import Effect
 from epochboard.schemas.refusals import Refusal, RefusalError
 from epochboard.server.core import authority, derived, effects, reads
 from epochboard.server.core.agenda import NotYet
-from epochboard.server.core.claims import enter
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import enter
 from epochboard.server.core.state import Outside, State
 
 

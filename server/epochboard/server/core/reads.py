@@ -10,8 +10,8 @@ from epochboard.schemas.footprints import Mark
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import Refusal, invalid
 from epochboard.server.core import authority, blackboard, conflicts
-from epochboard.server.core.claims import enter
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import enter
 from epochboard.server.core.staleness import CASCADE_LEVEL, Finding, moved_key, provenance
 from epochboard.server.core.state import Turn
 

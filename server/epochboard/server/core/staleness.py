@@ -7,6 +7,7 @@ import msgspec
 
 from epochboard.schemas.archive import END
 from epochboard.schemas.base import NULL, Json
+from epochboard.schemas.events import Committed
 from epochboard.schemas.footprints import BASES, UNSEEN, Mark
 from epochboard.schemas.refusals import Code, Moved
 from epochboard.server.core.decision import Decision
@@ -162,6 +163,12 @@ def _deleted_since(d: Decision, mark: Mark, writer: str) -> str | None:
             continue
         for change in d.history.changes(key, mark.at, END):
             removed = change.written.removes or change.written.kind in BASES
-            if removed and getattr(d.history.event(change.epoch), "task", "") != writer:
+            if removed and _task_at(d, change.epoch) != writer:
                 return key
     return None
+
+
+def _task_at(d: Decision, epoch: int) -> str:
+    """The task that changed keys at this epoch. A retraction, an expiry or a `forget` is no task's."""
+    event = d.history.event(epoch)
+    return event.task if isinstance(event, Committed) else ""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from epochboard.schemas import queries
+from epochboard.schemas import obstacles, queries
 from epochboard.schemas.queries import Attention
 from epochboard.schemas.records import Approval, Effect, Obligation
 from epochboard.server.core import obligations, workers
@@ -45,7 +45,7 @@ def _attention(d: Decision) -> Iterator[Attention]:
             yield Attention(each.id, "worker", each.created, reason, [["worker", "MODULE"]], each.effect, each.task)
     for effect in state.effects.values():
         tool = state.tools.get(effect.tool)
-        wants_worker = effect.waiting_for.startswith(("a worker", "the tool"))
+        wants_worker = obstacles.kind_of(effect.waiting_for) in ("worker", "registration")
         if wants_worker and not (tool and workers.serving(state, tool.id, tool.fingerprint)):
             commands = [["worker", "MODULE"], ["undo", effect.id]]
             reason = f"no worker serves {effect.tool!r} as it is registered"

@@ -1,4 +1,4 @@
-"""Tasks. An id is a claim: one holder at a time, by a lease and a rising fence.
+"""Tasks. An id has one holder at a time, by a lease and a rising fence.
 
 A resumed task keeps the terms that it began with (budget, deadline, bounds), and can only narrow its grants.
 """
@@ -12,8 +12,8 @@ from epochboard.schemas.records import Budget, Effect, Obligation, Record, Task
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
 from epochboard.server.core import authority, effects, endings, lineage
 from epochboard.server.core.agenda import NotYet, Topic
-from epochboard.server.core.claims import cancelled, forgotten, held_task, named_task
 from epochboard.server.core.decision import Decision, topic
+from epochboard.server.core.ownership import cancelled, forgotten, held_task, named_task
 
 
 def open_task(d: Decision, c: commands.OpenTask) -> commands.Opened | Refusal:

@@ -17,8 +17,8 @@ from epochboard.schemas.fingerprints import fingerprint
 from epochboard.schemas.records import Definition, Tool
 from epochboard.schemas.refusals import Moved, invalid
 from epochboard.server.core import authority
-from epochboard.server.core.claims import enter
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import enter
 from epochboard.server.core.staleness import Finding
 from epochboard.server.core.state import Turn
 

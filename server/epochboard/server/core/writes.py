@@ -11,8 +11,8 @@ from epochboard.schemas.footprints import Mark, Origin, Write, Written
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import invalid
 from epochboard.server.core import authority
-from epochboard.server.core.claims import forgotten
 from epochboard.server.core.decision import Decision
+from epochboard.server.core.ownership import forgotten
 from epochboard.server.core.state import State, Turn
 
 _NUMBER_STARTS = b"-0123456789"
