@@ -108,6 +108,7 @@ def test_the_debian_mirror_is_the_machines_own():
         return f"Component: main\nRelease: {suite}\nRepo-URI: {uri}\n\n"
 
     others = target("https://vendor.test/apt/", "stable") + target("http://m.test/debian/", "bookworm-security")
-    assert debian.choose_mirror(others) == debian.DEFAULT_MIRROR
+    with pytest.raises(BrokerMissing, match="no mirror"):
+        debian.choose_mirror(others)
     for mirror in ("http://m.test/pub/debian/", "mirror+file:/etc/apt/mirrors/debian.list/"):
         assert debian.choose_mirror(others + target(mirror, "bookworm")) == mirror

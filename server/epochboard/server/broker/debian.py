@@ -14,7 +14,6 @@ from pathlib import Path
 from epochboard.server.problems import BrokerMissing
 
 SUITE = "trixie"
-DEFAULT_MIRROR = "http://deb.debian.org/debian/"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _STEP_TIMEOUT = 600
 
@@ -88,7 +87,10 @@ def choose_mirror(index_targets: str) -> str:
             and re.fullmatch(r"(https?://[^/]+/(?!linux/)(.*/)?debian|mirror\+\w+:.*)/?", uri)
         ):
             return uri
-    return DEFAULT_MIRROR
+    raise BrokerMissing(
+        "This machine's apt sources name no mirror of Debian's main archive to fetch nats-server from. "
+        "Add one, or install nats-server yourself and name it in EPOCHBOARD_NATS_SERVER."
+    )
 
 
 def _run(scratch: Path, *command: str) -> str:
