@@ -144,3 +144,7 @@ async def test_a_log_from_a_newer_format_is_refused_by_name(tmp_path, monkeypatc
     said = await refusal_of_embedded(tmp_path)
     assert f"log format {FORMAT + 1}" in said and "upgrade Epochboard" in said
     assert "Restore" not in said, "the log is sound, and a restore would lose its end"
+
+
+async def test_a_folder_is_no_name_for_a_backup(tmp_path):
+    assert "is a folder" in (await run("backup", ".", "--force", "--data", tmp_path, code=2)).err

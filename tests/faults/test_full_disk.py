@@ -1,5 +1,6 @@
 """With no room, calls are refused in clear words and nothing is lost. With room again, work goes on by itself."""
 
+import os
 import subprocess
 from contextlib import suppress
 
@@ -10,7 +11,7 @@ from epochboard.client import CommitUnknown, Unavailable, connect
 from epochboard.server import embedded
 from epochboard.server.connections import open_connection
 from tests.cli.support import run
-from tests.faults.support import serving
+from tests.faults.support import refusal_of, refusal_of_serve, serving
 
 VALUE = "x" * 20_000
 
@@ -25,6 +26,13 @@ def small_disk(tmp_path):
         pytest.skip("mounting a tmpfs is not allowed here")
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill_up(ballast, leaving=0):
+    with suppress(OSError), ballast.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 16))
+    os.truncate(ballast, ballast.stat().st_size - leaving)
 
 
 async def ride_out(url, take_room, give_room):
@@ -56,9 +64,7 @@ async def test_a_full_disk(small_disk):
     ballast, data = small_disk / "ballast", small_disk / "data"
 
     async def fill():
-        with suppress(OSError), ballast.open("wb", buffering=0) as file:
-            while True:
-                file.write(bytes(1 << 16))
+        fill_up(ballast)
 
     async def free():
         ballast.unlink()
@@ -67,6 +73,32 @@ async def test_a_full_disk(small_disk):
         expected = await ride_out(server.url, fill, free)
     async with serving(data) as board:
         assert await board.get("list") == expected
+        await run("verify", "--data", data)
+
+
+@pytest.mark.parametrize("leaving", [0, 12_288], ids=["no room for the broker", "no room for the projections"])
+async def test_a_start_on_a_full_disk_is_refused_and_loses_nothing(small_disk, leaving):
+    ballast, data = small_disk / "ballast", small_disk / "data"
+    async with serving(data) as board:
+        await board.put("kept", 1)
+    fill_up(ballast, leaving)
+    assert "is full. Nothing acknowledged is lost" in await refusal_of_serve(data)
+    assert "is full. Nothing acknowledged is lost" in await refusal_of("status", "--data", data)
+    ballast.unlink()
+    async with serving(data) as board:
+        assert await board.scan() == {"kept": 1}
+        await run("verify", "--data", data)
+
+
+async def test_a_stop_on_a_full_disk_is_clean_and_loses_nothing(small_disk):
+    ballast, data = small_disk / "ballast", small_disk / "data"
+    async with serving(data) as board:
+        await board.put("early", 1)
+        fill_up(ballast, leaving=32_768)  # Room for the log's copy of this value, but not for the projections' too.
+        await board.put("late", VALUE)
+    ballast.unlink()
+    async with serving(data) as board:
+        assert await board.scan() == {"early": 1, "late": VALUE}
         await run("verify", "--data", data)
 
 

@@ -162,9 +162,12 @@ async def chaos(folder: Path, faults: Sequence[Fault], seed: int, spoil: bool) -
         loads = [Load(cluster.url("operator", CLIENTS), board, seed) for board in BOARDS]
         async with asyncio.TaskGroup() as clients:
             running = [clients.create_task(load.run()) for load in loads]
-            await reached(lambda: all(sabotage.has_material(load.history) for load in loads))
-            findings = await torment(scene, loads, faults)
-            if any(finding.kind == "no recovery" for finding in findings):
+            if await reached(lambda: all(sabotage.has_material(load.history) for load in loads)):
+                findings = await torment(scene, loads, faults)
+            else:
+                # With nothing done there is nothing to lose or to double, and the judge would find no fault.
+                findings = [Finding("no work", "before any fault, a board had no commit, read, retraction or saga")]
+            if any(finding.kind in ("no work", "no recovery") for finding in findings):
                 for task in running:
                     task.cancel()
                 return findings + complaints(cluster)

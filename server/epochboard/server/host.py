@@ -31,6 +31,7 @@ from epochboard.server.core import requests
 from epochboard.server.core.apply import apply_batch
 from epochboard.server.core.sequencer import Address, Output, Poisoned, Sequencer
 from epochboard.server.errands import Errands
+from epochboard.server.full_disk import naming_a_full_disk
 from epochboard.server.log import Deposed, Log
 from epochboard.server.meter import Meter
 from epochboard.server.options import Options
@@ -134,6 +135,10 @@ class Host:
         self._wake.set()
 
     async def run(self) -> None:
+        with naming_a_full_disk(self._folder):
+            await self._run()
+
+    async def _run(self) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         projections = await Projections.open(self._folder / "projections.sqlite")
         try:
@@ -165,7 +170,7 @@ class Host:
         may_serve = asyncio.Event()
         try:
             await first_of(self._serve(replica, may_serve), self._check(replica, may_serve), replica.projector.run())
-            await replica.projector.flush()
+            await replica.projector.try_flush()
         finally:
             # A transaction under way commits regardless, and the next load must start from where it ends.
             async with replica.projector.lock:

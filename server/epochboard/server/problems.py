@@ -33,4 +33,4 @@ class LogDamaged(ServerProblem):
 
 
 class StorageFull(ServerProblem):
-    """The broker has no room for another batch."""
+    """The broker has no room for another batch, or the data folder none for its files."""

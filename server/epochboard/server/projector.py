@@ -66,13 +66,19 @@ class Projector:
                     await self._hurry.wait()
             self._arrived.clear()
             self._hurry.clear()
-            try:
-                await self.flush()
-            except (OSError, sqlite3.OperationalError) as error:
+            if not await self.try_flush():
                 # Nothing is dropped: the batches stay queued, and admission slows if they pile up.
-                logger.warning("projections_not_written", cause=str(error))
                 await asyncio.sleep(RETRY_SECONDS)
                 self._arrived.set()
+
+    async def try_flush(self) -> bool:
+        """False if the disk refused. What a stop leaves unwritten, the next start takes from the log."""
+        try:
+            await self.flush()
+        except (OSError, sqlite3.OperationalError) as error:
+            logger.warning("projections_not_written", cause=str(error))
+            return False
+        return True
 
     async def flush(self) -> None:
         while self._queue:

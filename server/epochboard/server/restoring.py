@@ -9,12 +9,14 @@ from epochboard.server.connections import open_connection
 from epochboard.server.folder import DataFolder
 from epochboard.server.log import Log
 from epochboard.server.options import Options
-from epochboard.server.problems import ServerProblem
+from epochboard.server.problems import BrokerUnsuitable, ServerProblem
 from epochboard.server.service import own_broker, running
+
+CLUSTER_REPLICAS = 3
 
 
 @asynccontextmanager
-async def empty_log(path: Path, board: str, nats: str | None, replicas: int) -> AsyncIterator[Log]:
+async def empty_log(path: Path, board: str, nats: str | None, replicas: int | None) -> AsyncIterator[Log]:
     async with AsyncExitStack() as stack:
         if nats is None:
             folder = DataFolder(path)
@@ -27,7 +29,19 @@ async def empty_log(path: Path, board: str, nats: str | None, replicas: int) -> 
             nats = (await stack.enter_async_context(await own_broker(folder, Options(read_only=True)))).writer_url
         writer = await open_connection(nats, name="epochboard-restore")
         stack.push_async_callback(writer.close)
-        yield await stack.enter_async_context(Log.restoring(writer, board, replicas))
+        if replicas is None:
+            # A cluster's servers refuse to start while any log has fewer copies than they ask for.
+            replicas = CLUSTER_REPLICAS if writer.is_clustered else 1
+        try:
+            log = await stack.enter_async_context(Log.restoring(writer, board, replicas))
+        except BrokerUnsuitable:
+            if not writer.violation:
+                raise
+            raise BrokerUnsuitable(
+                f"This NATS user may not write logs ({writer.violation}). Restore with the writer's URL, which "
+                "`epochboard serve --nats` takes. Do not give an operator or an agent that right."
+            ) from None
+        yield log
 
 
 async def project(path: Path) -> None:

@@ -19,6 +19,7 @@ from epochboard.server.broker.nodes import CLUSTER_FILE
 from epochboard.server.connections import CommandChannel, open_connection
 from epochboard.server.core.settings import patched
 from epochboard.server.folder import DataFolder
+from epochboard.server.full_disk import naming_a_full_disk
 from epochboard.server.options import Options
 from epochboard.server.problems import ServerProblem
 
@@ -76,7 +77,8 @@ async def running(path: Path | str, options: Options) -> AsyncIterator[Server]:
         stack.push_async_callback(boards.stop)
         await boards.start()
         if not options.read_only:
-            folder.publish_url(urls[2])
+            with naming_a_full_disk(folder.path):
+                folder.publish_url(urls[2])
         yield Server(urls[2], boards, broker)
     if boards.failure.done():
         boards.failure.result()

@@ -19,6 +19,7 @@ from epochboard.server.broker.permissions import agent_permissions
 from epochboard.server.broker.state import BrokerState, load_state, new_password, save_state
 from epochboard.server.broker.supervisor import Supervisor
 from epochboard.server.folder import DataFolder
+from epochboard.server.full_disk import naming_a_full_disk
 from epochboard.server.problems import BrokerFailed, BrokerUnsuitable
 
 logger = structlog.get_logger(__name__)
@@ -78,7 +79,8 @@ class ManagedBroker:
         attempts = 0
         while True:
             try:
-                await self._start()
+                with naming_a_full_disk(self._folder.path):
+                    await self._start()
                 return self
             except BrokerFailed as error:
                 attempts += 1

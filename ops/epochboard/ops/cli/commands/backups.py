@@ -27,6 +27,8 @@ async def backup(
     """Copy a board's log to a file, also while it is served."""
     from epochboard.server import backup_file
 
+    if file.is_dir():
+        raise WrongUse(f"{file} is a folder. Name a file, such as {file / 'board.backup'}.")
     if file.exists() and not force:
         raise Failure(f"{file} exists. Name another file, or replace it with --force.")
     async with look(place) as link:
@@ -55,9 +57,11 @@ async def restore(
     data: Data = None,
     board: Annotated[str | None, Option(metavar="NAME", help="Left out: the name that it had.")] = None,
     nats: Annotated[
-        str | None, Option("--nats", "--url", metavar="URL", help="Restore into this broker, as its JetStream user.")
+        str | None, Option("--nats", "--url", metavar="URL", help="Restore into this broker, as its writer.")
     ] = None,
-    replicas: Annotated[int, Option(min=1, max=5, help="Of the log, on a cluster.")] = 1,
+    replicas: Annotated[
+        int | None, Option(min=1, max=5, metavar="NUMBER", help="As the servers have it. Left out: 3 on a cluster.")
+    ] = None,
 ) -> None:
     """Put a backup into an empty folder or another cluster. The board starts with dispatch paused."""
     from rich.console import Console
@@ -67,7 +71,7 @@ async def restore(
     from epochboard.server import backup_file, backups
     from epochboard.server.restoring import empty_log, project
 
-    if (nats is not None and data is not None) or (nats is None and replicas != 1):
+    if (nats is not None and data is not None) or (nats is None and replicas not in (None, 1)):
         raise WrongUse("Restore into a folder with --data, or into a cluster with --nats URL and --replicas.")
     configure_logs("text", "warning", unless_configured=True)
     name, folder = backup_file.header(file).board if board is None else board, data_folder(data)
@@ -81,6 +85,7 @@ async def restore(
     if nats is None:
         await project(folder)
     say(f"Restored the board {name!r} through epoch {end.epoch:,}. Dispatch is paused, with undos and confirms.")
-    say(f"  1. Start `{'epochboard serve --nats URL' if nats else serve_command(folder)}`.")
+    start = "`epochboard serve --nats URL`, unless servers run there already" if nats else f"`{serve_command(folder)}`"
+    say(f"  1. Make sure that the old board is not being served anywhere. Start {start}.")
     say("  2. Check `epochboard effects` and `epochboard obligations` against the world, which has moved on.")
     say("  3. Issue agents' credentials again, and run `epochboard unpause`.")
