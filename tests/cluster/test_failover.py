@@ -9,10 +9,11 @@ import msgspec
 import nats
 import pytest
 
-from bench.chaos.observing import broker_leader_of, events, is_warm, leader_of
+from bench.chaos.observing import broker_leader_of, events, is_warm, leader_of, roles
 from epochboard.client import connect
 from epochboard.ops.cluster import BROKER_READY, SERVING
 from epochboard.schemas.base import Json
+from epochboard.schemas.commands import Hello
 from epochboard.schemas.queries import Get, Heartbeat
 from epochboard.schemas.subjects import Sender
 from epochboard.schemas.wire import PROTOCOL, Numbered, Request, Response
@@ -60,7 +61,9 @@ async def test_a_standby_takes_over_and_an_open_turn_goes_on(cluster, how, statu
         old.start()
 
 
-async def test_a_paused_leader_that_wakes_neither_writes_nor_answers(cluster):
+@pytest.mark.parametrize("call", [Heartbeat(), Get(("k",)), Hello()], ids=["heartbeat", "read", "write"])
+async def test_a_paused_leader_that_wakes_neither_writes_nor_answers(cluster, call):
+    """Each call waits alone in the sleeper's socket, since a write beside a read would shield it."""
     sender, responses = Sender("one", "operator", "probe"), []
 
     async def hear(message):
@@ -70,27 +73,26 @@ async def test_a_paused_leader_that_wakes_neither_writes_nor_answers(cluster):
         request = Request(PROTOCOL, [Numbered(seq, Json(msgspec.json.encode(call)))])
         await probe.publish(sender.subject, msgspec.json.encode(request), f"{sender.inboxes}me")
 
+    async with connect(cluster.path, "writer", "one") as board:
+        await board.put("k", 1)
+    await until(lambda: is_warm(cluster, "one"))
+    old = leader_of(cluster, "one")
+    term = roles(old)["one"]["term"]
     probe = await nats.connect(cluster.nodes.url("operator").split(","))
     await probe.subscribe(f"{sender.inboxes}me", cb=hear)
-    async with connect(cluster.path, "writer", "one") as board:
-        await board.put("k", "old")
-        await until(lambda: is_warm(cluster, "one"))
-        term, old = (await board.status()).term, leader_of(cluster, "one")
-        old.signal(signal.SIGSTOP)
-        try:
-            # The sleeper has these requests waiting in its socket, and would decide them on its old state.
-            await board.put("k", "new")
-            await ask(Heartbeat(), 1)
-            await ask(Get(("k",)), 2)
-            await until(lambda: len([answer for each in responses for answer in each.answers]) >= 2)
-        finally:
-            old.signal(signal.SIGCONT)
-        await until(lambda: is_warm(cluster, "one"))
-        await ask(Heartbeat(), 3)
-        await until(lambda: any(answer.seq == 3 for each in responses for answer in each.answers))
-        assert min(each.term for each in responses) > term
-        assert [change.value for change in await board.history("k")] == ["old", "new"]
+    old.signal(signal.SIGSTOP)
+    try:
+        await until(lambda: leader_of(cluster, "one") is not old)
+        await ask(call, 1)
+        await until(lambda: responses)
+    finally:
+        old.signal(signal.SIGCONT)
+    await until(lambda: is_warm(cluster, "one"))
+    await ask(Heartbeat(), 2)
+    await until(lambda: any(answer.seq == 2 for each in responses for answer in each.answers))
     await probe.close()
+    assert min(each.term for each in responses) > term
+    assert [answer.seq for each in responses for answer in each.answers] == [1, 2]
 
 
 async def test_servers_ride_out_the_loss_of_the_broker_leader_and_then_of_every_broker(cluster):

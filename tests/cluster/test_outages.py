@@ -48,12 +48,13 @@ async def test_a_new_log_waits_for_the_cluster_to_hear_from_its_nodes():
 async def test_bad_news_counts_only_if_it_holds_without_a_break(monkeypatch):
     doubt, clock = jetstream.Doubt(Node()), SimpleNamespace(now=0)
     monkeypatch.setattr(jetstream, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(jetstream, "CLUSTER_GRACE", 3)
 
     async def hear(at):
         clock.now = at
         await doubt.insist(LogDamaged())
 
-    for at in (100, 1000, *range(1001, 1000 + int(jetstream.CLUSTER_GRACE))):
+    for at in (100, 1000, 1001, 1002):
         await hear(at)
     with pytest.raises(LogDamaged):
         await hear(clock.now + 1)
