@@ -30,7 +30,7 @@ async def _turn(board: Board, rng: random.Random, keys: list[str]) -> None:
 
 def _background(url: str, stop: Event, accepted: "Synchronized[int]", shed: "Synchronized[int]") -> None:
     async def agent(board: Board, rng: random.Random) -> None:
-        while not stopping:
+        while not stopping.is_set():
             try:
                 with suppress(Conflict):
                     await _turn(board, rng, KEYS[100:])
@@ -40,14 +40,13 @@ def _background(url: str, stop: Event, accepted: "Synchronized[int]", shed: "Syn
                 await asyncio.sleep(overloaded.retry_after * rng.uniform(0.5, 1.5))
 
     async def run() -> None:
-        nonlocal stopping
         async with connect(url, agent="batch", priority="background") as board:
             agents = asyncio.gather(*(agent(board, random.Random(seed)) for seed in range(BACKGROUND_AGENTS)))
             await asyncio.to_thread(stop.wait)
-            stopping = True
+            stopping.set()
             await agents
 
-    stopping = False
+    stopping = asyncio.Event()
     uvloop.run(run())
 
 
@@ -60,7 +59,7 @@ async def _foreground(url: str, seconds: float) -> tuple[float, float, float]:
         pass
 
     @book.undo
-    async def _(ctx: Context) -> None:
+    async def cancel(ctx: Context) -> None:
         undone.set()
 
     latencies, undos, rng = [], [], random.Random(1)

@@ -116,7 +116,7 @@ class _Brokers:
             reconnected_cb=connection.note_reconnect,
             allow_reconnect=False,  # so that a refusal raises instead of being retried for ever
             max_reconnect_attempts=-1,
-            reconnect_time_wait=_RETRY_DELAY,  # type: ignore[arg-type]
+            reconnect_time_wait=_RETRY_DELAY,
             pending_size=0,
             ping_interval=ping,
             max_outstanding_pings=3,
