@@ -2,7 +2,7 @@
 
 import pytest
 
-from epochboard.projections.store import Projections
+from epochboard.projections.store import Projections, Rows
 from epochboard.schemas import acts, commands
 from epochboard.schemas.archive import END
 from epochboard.schemas.batches import FORMAT, Batch, Position, Stored, seal
@@ -64,7 +64,7 @@ async def test_history_answers_alike_wherever_the_line_lies(tmp_path, pinned):
                 batch = Batch(FORMAT, 1, logged.epoch, logged.time, position.hash, [logged.event])
                 position = seal(batch, position.sequence)[1]
                 batches.append(Stored(batch, position))
-            await projections.apply(batches)
+            await projections.apply(Rows(batches))
             assert answers(history, len(log)) == expected, "the archive is ahead of the line"
             history.advance(position.epoch)
             assert answers(history, len(log)) == expected

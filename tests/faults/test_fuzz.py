@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from epochboard.projections.store import Projections
+from epochboard.projections.store import Projections, Rows
 from epochboard.schemas import acts
 from epochboard.schemas.batches import FORMAT, Batch, BrokenLog, Chain, Piece, Position, seal
 from epochboard.schemas.calls import CALLS
@@ -87,7 +87,7 @@ class Target:
         return self.step()
 
     async def project(self):
-        await self.projections.apply(self.unprojected)
+        await self.projections.apply(Rows(self.unprojected))
         self.unprojected = []
         self.history.advance(self.state.epoch)
 

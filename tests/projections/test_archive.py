@@ -1,5 +1,6 @@
 import random
 
+from epochboard.projections.store import Rows
 from epochboard.schemas import events, records
 from epochboard.schemas.archive import END
 from epochboard.schemas.footprints import BASES, WHOLE, Change, Mark
@@ -23,7 +24,7 @@ async def test_look_ups_agree_with_a_plain_list_across_eras(live, log):
             changes += [Change(epoch, index, "ann", each, stored.batch.time) for index, each in enumerate(writes)]
             marks += [(mark, epoch) for mark in reads]
         log.add(*filler(35_000))
-    await live.apply(log.batches)
+    await live.apply(Rows(log.batches))
     archive, epochs = live.archive, [0, END, *(change.epoch for change in changes)]
     for _ in range(400):
         key, kinds, prefix = rng.choice(KEYS), rng.choice([BASES, WHOLE]), rng.choice(PREFIXES)
@@ -44,15 +45,17 @@ async def test_look_ups_agree_with_a_plain_list_across_eras(live, log):
 
 
 async def test_changes_to_common_keys_come_in_order(live, log):
-    await live.apply(log.add(*(commit(put(f"{'abc'[n % 3]}/{n}")) for n in range(9000))))
+    await live.apply(Rows(log.add(*(commit(put(f"{'abc'[n % 3]}/{n}")) for n in range(9000)))))
     assert [c.epoch for c in live.archive.changes_after((10, 0), END, ("a/",), 3)] == [13, 16, 19]
     assert [c.epoch for c in live.archive.changes_after((10, 0), END, ("a/", "c"), 3)] == [12, 13, 15]
 
 
 async def test_events_records_links_and_retractions(live, log):
-    await live.apply(log.add(changed(task("t")), commit(task="t"), commit(task="t", parents=(2, 2))))
-    await live.apply(log.add(changed(effect("t", 2, key="k"), "staged"), changed(task("t", state="failed"), "failed")))
-    await live.apply(log.add(events.Retracted("root", (3,), (3,), (), "wrong")))
+    await live.apply(Rows(log.add(changed(task("t")), commit(task="t"), commit(task="t", parents=(2, 2)))))
+    await live.apply(
+        Rows(log.add(changed(effect("t", 2, key="k"), "staged"), changed(task("t", state="failed"), "failed")))
+    )
+    await live.apply(Rows(log.add(events.Retracted("root", (3,), (3,), (), "wrong"))))
     archive = live.archive
     assert [archive.event(epoch) for epoch in range(8)] == [None, *log.logged, None]
     assert archive.record(records.Task, "t") == task("t", state="failed")

@@ -1,6 +1,7 @@
 import asyncio
 import random
 
+from epochboard.projections.store import Rows
 from epochboard.schemas.base import NULL
 from epochboard.schemas.footprints import Written
 from epochboard.schemas.reports import Tail
@@ -16,7 +17,7 @@ async def test_forget_redacts_what_it_names_and_nothing_else(live, log):
     log.add(commit(put("derived", "secret"), result=raw("secret")), commit(put("derived", "new"), result=raw("kept")))
     log.add(commit(put("gone/1", "secret")), forgot("k", prefix="gone/", versions=(("derived", 3),), results=(3,)))
     log.add(commit(put("k", "later")))
-    await live.apply(log.batches)
+    await live.apply(Rows(log.batches))
     archive = live.archive
     assert [change.written for change in archive.changes("k", 0, 99)] == [
         Written("k", "put", redacted=True),
@@ -36,18 +37,18 @@ async def test_forgotten_bytes_leave_the_files_whatever_their_size(live, log):
     rng = random.Random(2)
     for _ in range(30):
         chosen = [(rng.randrange(12), rng.choice([0, 1, 1, 9, 60, 2000])) for _ in range(40)]
-        await live.apply(log.add(*(commit(put(f"k{n}", f"<value {n}>" * size or 1)) for n, size in chosen)))
+        await live.apply(Rows(log.add(*(commit(put(f"k{n}", f"<value {n}>" * size or 1)) for n, size in chosen))))
     for n in range(12):
         assert f"<value {n}>".encode() in on_disk(live)
-        await live.apply(log.add(forgot(f"k{n}")))
+        await live.apply(Rows(log.add(forgot(f"k{n}"))))
         assert f"<value {n}>".encode() not in on_disk(live)
 
 
 async def test_bytes_that_a_reader_pins_leave_once_it_is_done(live, aside, log):
-    await live.apply(log.add(commit(put("k", "secret"))))
-    await aside.apply(log.batches)
+    await live.apply(Rows(log.add(commit(put("k", "secret")))))
+    await aside.apply(Rows(log.batches))
     comparison = await live.compare(aside)
-    await live.apply(log.add(forgot("k")))
+    await live.apply(Rows(log.add(forgot("k"))))
     assert b"secret" in on_disk(live)
     assert await comparison.differences() == []
     async with asyncio.timeout(30):

@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from epochboard.projections.reports import ANSWERS, tail
+from epochboard.projections.store import Rows
 from epochboard.schemas import events, records, reports
 from epochboard.schemas.base import NULL
 from epochboard.schemas.calls import CALLS
@@ -54,8 +55,8 @@ async def test_tail_filters_in_both_directions(live, log, monkeypatch, bounded):
         changed(records.Budget("task:t", {})),
     ]
     for _ in range(9):
-        await live.apply(log.add(*some, *filler(243)))
-    await live.apply(log.add(*some))
+        await live.apply(Rows(log.add(*some, *filler(243))))
+    await live.apply(Rows(log.add(*some)))
     for filters, offsets in [
         ({}, range(1, 251)),
         ({"agents": ("bo",)}, [2]),
@@ -77,7 +78,7 @@ async def test_tail_filters_in_both_directions(live, log, monkeypatch, bounded):
 async def test_history_pages_by_count_and_by_size(live, log):
     log.add(*(commit(put("k", n), put("k", n, "append")) for n in range(300)))
     log.add(events.Retracted("root", (2,), (2,), (), "wrong"), *[commit(put("big", "x" * 500_000))] * 3)
-    await live.apply(log.batches)
+    await live.apply(Rows(log.batches))
     first, second = await pages(live, reports.KeyHistory("k"), viewer("ann", read=("k",)))
     assert [past.change for past in first + second] == live.archive.changes("k", 0, 999)
     assert (len(first), [past.retracted for past in first[:5]]) == (500, [0, 0, 301, 301, 0])
@@ -92,7 +93,7 @@ async def test_conflicts_are_summed_within_the_read_grants(live, log):
         events.Refused("bob", "turn", 1, "CausalCycle", "no", wasted=1.0),
         commit(anomalies=(events.Anomaly("StaleGeneration", (b,)),)),
     )
-    await live.apply(log.batches)
+    await live.apply(Rows(log.batches))
     on_a = reports.HotSpot("a/1", 1, 0, 2.0, {"StaleGeneration": 1}, ["ann"], 1)
     on_b = reports.HotSpot("b/1", 2, 1, 2.5, {"StaleGeneration": 2, "WriteConflict": 1}, ["ann", "bob"], 4)
     codes = {"StaleGeneration": 2, "WriteConflict": 1, "CausalCycle": 1}
@@ -105,8 +106,10 @@ async def test_conflicts_are_summed_within_the_read_grants(live, log):
 
 async def test_tasks_are_listed_in_order_of_creation(live, log):
     names = [f"t{n}" for n in range(600, 0, -1)]
-    await live.apply(log.add(*(changed(task(name)) for name in names), changed(task("b%", "bob", delegates=("an",)))))
-    await live.apply(log.add(changed(task("t600", state="failed"), "failed")))
+    await live.apply(
+        Rows(log.add(*(changed(task(name)) for name in names), changed(task("b%", "bob", delegates=("an",)))))
+    )
+    await live.apply(Rows(log.add(changed(task("t600", state="failed"), "failed"))))
     assert await ids(live, reports.ListTasks(), viewer("ann")) == names
     assert await ids(live, reports.ListTasks(), viewer("an")) == ["b%"]
     assert await ids(live, reports.ListTasks(state="failed")) == ["t600"]
@@ -125,7 +128,7 @@ async def test_effects_and_what_hangs_on_them(live, log):
         changed(records.Approval("a1", "used", "e1", "pay", "ann", 0.0, 1.0)),
         changed(records.Approval("a2", "pending", "e2", "mail", "bob", 0.0, 1.0)),
     )
-    await live.apply(log.batches)
+    await live.apply(Rows(log.batches))
     [[first, second]] = await pages(live, reports.ListEffects())
     assert first == reports.EffectView(done, raw({"n": 0}), raw("paid"))
     assert (second.args, second.result) == (raw({"n": 1}), NULL)
@@ -145,7 +148,9 @@ async def test_effects_and_what_hangs_on_them(live, log):
 async def test_budgets_agents_and_tools(live, log):
     budgets = [records.Budget(id, {}) for id in ("account:a", "account:b", "task:t", "task:u")]
     tools = [records.Tool(name, records.Definition(name), "print", 1, "ann", removed=name == "z") for name in "xyz"]
-    await live.apply(log.add(*map(changed, [task("t"), *budgets, *tools, records.Agent("ann", records.Grants())])))
+    await live.apply(
+        Rows(log.add(*map(changed, [task("t"), *budgets, *tools, records.Agent("ann", records.Grants())])))
+    )
     assert await ids(live, reports.ListBudgets(), viewer("ann", accounts=("b",))) == ["account:b", "task:t"]
     assert await ids(live, reports.ListBudgets(), viewer("bob", accounts=("*",))) == ["account:a", "account:b"]
     assert await ids(live, reports.ListBudgets(prefix="task:")) == ["task:t", "task:u"]

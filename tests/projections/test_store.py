@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from epochboard.projections import reports
-from epochboard.projections.store import ProjectionDamaged, Projections
+from epochboard.projections.store import ProjectionDamaged, Projections, Rows
 from epochboard.projections.writer import TABLES
 from epochboard.schemas import events
 from epochboard.schemas.batches import Position, Stored
@@ -37,7 +37,7 @@ def varied(log):
 
 
 async def test_position_and_rows_survive_reopening(live, log):
-    await live.apply(varied(log))
+    await live.apply(Rows(varied(log)))
     assert all(live._file.writer.db.execute(f"SELECT 1 FROM {table.name}").fetchall() for table in TABLES)
     await live.close()
     again = await Projections.open(live.path)
@@ -58,28 +58,28 @@ async def test_position_and_rows_survive_reopening(live, log):
     ],
 )
 async def test_a_damaged_or_foreign_file_starts_empty(live, log, harm):
-    await live.apply(varied(log))
+    await live.apply(Rows(varied(log)))
     await live.close()
     harm(live.path)
     again = await Projections.open(live.path)
     assert again.position == Position()
-    await again.apply(log.batches)
+    await again.apply(Rows(log.batches))
     await again.close()
 
 
 async def test_damage_met_later_is_named_and_reset_mends_it(live, log):
     archive = live.archive
-    await live.apply(log.add(commit(put("k"))))
+    await live.apply(Rows(log.add(commit(put("k")))))
     tamper(live.path, "UPDATE journal SET body = x'7b7b'")
     with pytest.raises(ProjectionDamaged):
         archive.event(1)
     with pytest.raises(ProjectionDamaged):
         await live.answer(Tail(), OPERATOR)
     with pytest.raises(ProjectionDamaged):
-        await live.apply(log.add(forgot("k")))
+        await live.apply(Rows(log.add(forgot("k"))))
     await live.reset()
     assert (live.position, archive.event(1)) == (Position(), None)
-    await live.apply(log.batches[:1])
+    await live.apply(Rows(log.batches[:1]))
     assert archive.event(1) == log.logged[0]
 
 
@@ -87,38 +87,38 @@ async def test_a_gap_or_a_repeat_changes_nothing(live, log):
     first, _, third = (log.add(commit())[0] for _ in range(3))
     for batches in ([third], [first, third], [first, first]):
         with pytest.raises(ValueError, match="cannot follow"):
-            await live.apply(batches)
+            await live.apply(Rows(batches))
     assert live.position == Position()
-    await live.apply(log.batches)
+    await live.apply(Rows(log.batches))
 
 
 async def test_a_full_disk_rolls_back_and_can_be_retried(live, aside, log):
     db = live._file.writer.db
     db.execute("PRAGMA max_page_count = 30")
     with pytest.raises(sqlite3.OperationalError, match="full"):
-        await live.apply(varied(log))
+        await live.apply(Rows(varied(log)))
     assert (live.position, (await live.answer(Tail(), OPERATOR)).end) == (Position(), 0)
     db.execute("PRAGMA max_page_count = 100000")
-    await live.apply(log.batches)
-    await aside.apply(log.batches)
+    await live.apply(Rows(log.batches))
+    await aside.apply(Rows(log.batches))
     assert await (await live.compare(aside)).differences() == []
 
 
 async def test_a_cancelled_apply_still_moves_the_position(live, log):
-    applying = asyncio.create_task(live.apply(log.add(*filler(5000))))
+    applying = asyncio.create_task(live.apply(Rows(log.add(*filler(5000)))))
     await asyncio.sleep(0)
     applying.cancel()
-    await live.apply(log.add(commit()))
+    await live.apply(Rows(log.add(commit())))
     assert live.position == log.position
 
 
 async def test_content_depends_on_neither_grouping_nor_encoding(live, aside, log):
     for stored in varied(log):
-        await live.apply([stored])
-    await aside.apply(msgspec.json.decode(msgspec.json.encode(log.batches), type=list[Stored]))
+        await live.apply(Rows([stored]))
+    await aside.apply(Rows(msgspec.json.decode(msgspec.json.encode(log.batches), type=list[Stored])))
     comparison = await live.compare(aside)
-    await live.apply(log.add(commit(put("k1"))))
-    await aside.apply(log.batches[-1:] + log.add(commit()))
+    await live.apply(Rows(log.add(commit(put("k1")))))
+    await aside.apply(Rows(log.batches[-1:] + log.add(commit())))
     assert await comparison.differences() == []
 
 
@@ -135,8 +135,8 @@ async def test_content_depends_on_neither_grouping_nor_encoding(live, aside, log
     ],
 )
 async def test_a_difference_names_its_first_row(live, aside, log, statement, expected):
-    await live.apply(varied(log))
-    await aside.apply(log.batches)
+    await live.apply(Rows(varied(log)))
+    await aside.apply(Rows(log.batches))
     tamper(live.path, statement)
     assert await (await live.compare(aside)).differences() == [expected]
 
@@ -144,13 +144,13 @@ async def test_a_difference_names_its_first_row(live, aside, log, statement, exp
 @pytest.mark.parametrize("deleted", [False, True])
 async def test_readers_carry_on_across_a_swap(live, aside, log, deleted):
     archive = live.archive
-    await live.apply(varied(log))
-    await aside.apply(log.batches)
+    await live.apply(Rows(varied(log)))
+    await aside.apply(Rows(log.batches))
     if deleted:
         for each in live.path.parent.glob("live*"):
             each.unlink()
     comparison = await live.compare(aside)
-    await aside.apply(log.add(commit()))
+    await aside.apply(Rows(log.add(commit())))
     swap = asyncio.create_task(live.replace_with(aside))
     while not swap.done():
         asked = [asyncio.create_task(live.answer(Tail(), OPERATOR)) for _ in range(5)]
@@ -160,7 +160,7 @@ async def test_readers_carry_on_across_a_swap(live, aside, log, deleted):
     assert bool(await comparison.differences()) == deleted
     assert (live.position, archive.event(601)) == (log.position, log.logged[-1])
     assert not list(live.path.parent.glob("aside*"))
-    await live.apply(log.add(commit()))
+    await live.apply(Rows(log.add(commit())))
     await live.close()
     again = await Projections.open(live.path)
     assert again.position == log.position
@@ -179,7 +179,7 @@ async def test_a_long_report_stalls_nothing_and_is_retried_after_a_swap(live, as
     monkeypatch.setitem(reports.ANSWERS, ListAgents, endless_at_first)
     asked = asyncio.create_task(live.answer(ListAgents(), OPERATOR))
     await asyncio.to_thread(started.wait)
-    await live.apply(log.add(commit()))
+    await live.apply(Rows(log.add(commit())))
     assert (await live.answer(Tail(), OPERATOR)).events == [live.archive.event(1)]
     await live.replace_with(aside)
     assert await asked == "answered"

@@ -40,6 +40,7 @@ WAIT_SLICE = 5.0
 
 _SWEEP = 0.05
 _STALL = 1.0
+_SLICES, _LEAST_SLICE = 2, 8
 _CLOSED = Refusal("Unavailable", "The connection is closed. Use the board inside its `async with connect(...)`.")
 _decode_response = msgspec.json.Decoder(Response).decode
 
@@ -64,7 +65,8 @@ class Link:
         """What runs for as long as the connection does, by name. Each is closed while the session still stands."""
         self._ids = itertools.count(1)
         self._deferred: deque[Callable[[], object]] = deque()
-        self._flushing = False
+        self._finished: deque[Pending] = deque()
+        self._flushing = self._waking = False
         self._swept = monotonic()
         self._transport = Transport(address, folder, sender.subject, sender.inboxes + self.client, self)
         self._timer = self.loop.call_later(_SWEEP, self._sweep)
@@ -293,10 +295,25 @@ class Link:
         self._wake()
 
     def _wake(self) -> None:
-        for pending in self.outbox.take_finished():
-            waiter = pending.waiter
+        self._finished += self.outbox.take_finished()
+        if self._finished and not self._waking:
+            self._wake_some()
+
+    def _wake_some(self) -> None:
+        """Callers that all woke together would all call together, and client and server would work by turns.
+
+        So a large answer wakes them in slices, and the server has one slice's calls while the next is at work.
+        """
+        finished = self._finished
+        most = max(_LEAST_SLICE, -(-(len(finished) + len(self.outbox.calls)) // _SLICES))
+        for _ in range(len(finished) if self.closed else min(most, len(finished))):
+            waiter = finished.popleft().waiter
             if waiter is not None and not waiter.done():
                 waiter.set_result(None)
+        self._waking = bool(finished)
+        if finished:
+            # One tick for the callers to run, and one for their calls to leave.
+            self.loop.call_soon(self.loop.call_soon, self._wake_some)
 
     def _sweep(self) -> None:
         now, outbox = monotonic(), self.outbox

@@ -21,8 +21,8 @@ Cells = list[Any]
 """Rows laid end to end. The first cell of each row is never 0, which marks padding."""
 Parameters = Sequence[Any] | dict[str, Any]
 
-ERA_BITS = 16
-"""An index ordered by key starts afresh every 2**16 epochs, so that the pages being written stay few."""
+ERA_BITS = 14
+"""An index ordered by key starts afresh every 2**14 epochs, so that the pages being written stay few."""
 
 _MOST_ROWS = 2048
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)

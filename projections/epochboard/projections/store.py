@@ -15,15 +15,16 @@ from typing import TypeVar
 from epochboard.projections.archive import SqliteArchive
 from epochboard.projections.comparison import Comparison, pin
 from epochboard.projections.files import READERS, OpenFile, Retired
+from epochboard.projections.rows import Rows
 from epochboard.projections.sql import ProjectionDamaged
 from epochboard.projections.writer import delete_files
 from epochboard.schemas.archive import Archive
 from epochboard.schemas.base import Shape
-from epochboard.schemas.batches import Position, Stored
+from epochboard.schemas.batches import Position
 from epochboard.schemas.reports import Viewer
 from epochboard.schemas.wire import Report
 
-__all__ = ["Comparison", "ProjectionDamaged", "Projections"]
+__all__ = ["Comparison", "ProjectionDamaged", "Projections", "Rows"]
 
 T = TypeVar("T")
 
@@ -54,10 +55,10 @@ class Projections:
         """For the event loop's thread only. It stays valid across `replace_with` and `reset`."""
         return self._archive
 
-    async def apply(self, batches: list[Stored]) -> None:
-        """One transaction. `ValueError` unless the batches follow `position`. Any failure changes nothing."""
-        if batches:
-            await self._alone(partial(self._apply, list(batches)))
+    async def apply(self, rows: Rows) -> None:
+        """One transaction. `ValueError` unless the rows follow `position`. Any failure changes nothing."""
+        if rows.size:
+            await self._alone(partial(self._apply, rows))
 
     async def answer(self, report: Report, viewer: Viewer) -> Shape:
         while True:
@@ -129,9 +130,9 @@ class Projections:
         self.position = self._file.writer.position
         self._archive.db, self._archive.epoch = self._file.archive_db, self.position.epoch
 
-    async def _apply(self, batches: list[Stored]) -> None:
+    async def _apply(self, rows: Rows) -> None:
         self._check_usable()
-        await self._in_writer(partial(self._file.writer.apply, batches))
+        await self._in_writer(partial(self._file.writer.apply, rows))
         self._announce()
         if self._file.writer.scrub_due and (self._scrubbing is None or self._scrubbing.done()):
             self._scrubbing = asyncio.create_task(self._scrub())

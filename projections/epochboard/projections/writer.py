@@ -1,7 +1,6 @@
-"""The one connection that writes: the schema, and batches turned into rows.
+"""The one connection that writes: the schema, and transactions.
 
-The position is stored in the same transaction as the rows. What the tables hold depends only on the
-events, never on how they were grouped into transactions. Everything here blocks.
+The position is stored in the same transaction as the rows. Everything here blocks.
 """
 
 import hashlib
@@ -10,12 +9,12 @@ from pathlib import Path
 
 import msgspec
 
-from epochboard.projections import blackboard, compensations, footprints, journal, redaction, sql
+from epochboard.projections import blackboard, compensations, footprints, journal, sql
+from epochboard.projections.rows import Rows
 from epochboard.projections.sql import Connection, ProjectionDamaged, Table
-from epochboard.schemas.batches import Position, Stored
-from epochboard.schemas.events import Committed, Forgot, KeyEvent, RecordEvent, Refused, Retracted, WasRead
+from epochboard.schemas.batches import Position
 
-VERSION = 2
+VERSION = 3
 """Raise it when rows change their meaning. A change to the tables' definitions is noticed without it."""
 
 TABLES = (
@@ -37,7 +36,8 @@ _PRAGMAS = (
     "secure_delete = ON",
     "temp_store = MEMORY",
     "cache_size = -16384",
-    "wal_autocheckpoint = 8192",
+    # A checkpoint's fsync holds up the log's own on the same disk, for as long as it has bytes to write.
+    "wal_autocheckpoint = 128",
     f"journal_size_limit = {64 << 20}",
 )
 
@@ -93,15 +93,11 @@ class Writer:
             raise ProjectionDamaged("the projections' journal does not end at their position")
         return position
 
-    def apply(self, batches: list[Stored]) -> None:
-        _check_contiguous(self.position, batches)
-        rows, position = _Rows(), batches[-1].position
-        for stored in batches:
-            rows.add(stored)
+    def apply(self, rows: Rows) -> None:
         with sql.noticing_damage(), sql.transaction(self.db, "BEGIN IMMEDIATE"):
-            rows.write(self.db, self.position.epoch, position.epoch)
-            self.db.execute("UPDATE position SET body = ?", (sql.encode(position),))
-        self.position = position
+            rows.write(self.db, self.position)
+            self.db.execute("UPDATE position SET body = ?", (sql.encode(rows.position),))
+        self.position = rows.position
         if rows.forgotten:
             self.scrub_due = True
             self.scrub(patience=0.2)
@@ -120,55 +116,3 @@ class Writer:
             return not sql.scalar(self.db, "PRAGMA wal_checkpoint(TRUNCATE)")
         finally:
             self.db.execute("PRAGMA busy_timeout = 5000").fetchall()
-
-
-def _check_contiguous(position: Position, batches: list[Stored]) -> None:
-    for stored in batches:
-        batch = stored.batch
-        if batch.epoch != position.epoch + 1:
-            raise ValueError(f"a batch that starts at epoch {batch.epoch} cannot follow epoch {position.epoch}")
-        if batch.previous != position.hash:
-            raise ValueError(f"the batch at epoch {batch.epoch} does not carry the hash of the batch before it")
-        position = stored.position
-
-
-class _Rows:
-    """Hands each event to the projections that keep something of it."""
-
-    def __init__(self) -> None:
-        self.journal = journal.Rows()
-        self.blackboard = blackboard.Rows()
-        self.footprints = footprints.Rows()
-        self.compensations = compensations.Rows()
-        self.forgotten: list[tuple[int, Forgot]] = []
-
-    def add(self, stored: Stored) -> None:
-        time = repr(float(stored.batch.time))
-        for epoch, event in enumerate(stored.batch.events, stored.batch.epoch):
-            self.journal.add(epoch, time, event)
-            if type(event) is WasRead:
-                if event.task:
-                    self.footprints.add_links(epoch, event)
-            elif type(event) is Committed:
-                self.blackboard.add(epoch, time, event)
-                self.footprints.add_commit(epoch, event)
-            elif isinstance(event, RecordEvent):
-                self.compensations.add(epoch, event.record)
-                self.footprints.add_links(epoch, event)
-            elif isinstance(event, Refused):
-                self.footprints.add_refusal(epoch, event)
-                self.footprints.add_links(epoch, event)
-            elif isinstance(event, KeyEvent):
-                self.blackboard.add(epoch, time, event)
-                if isinstance(event, Retracted):
-                    self.footprints.add_retraction(epoch, event)
-                elif isinstance(event, Forgot):
-                    self.forgotten.append((epoch, event))
-
-    def write(self, db: Connection, after: int, until: int) -> None:
-        self.journal.write(db, after, until)
-        self.blackboard.write(db)
-        self.footprints.write(db)
-        self.compensations.write(db)
-        for epoch, forgot in self.forgotten:
-            redaction.redact(db, epoch, forgot)

@@ -26,6 +26,8 @@ MAX_AMOUNT = Decimal(10) ** 18
 AMOUNT_PLACES = 9
 PAGE_ITEMS = 1000
 
+_NESTED = list, dict
+_SURELY_SHORT = MAX_KEY_BYTES // 4
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -35,12 +37,11 @@ def check_key(key: str, what: str = "key") -> None:
     """Keys, and also task ids, business keys, resources and other names that users make up."""
     if not key:
         raise invalid(f"A {what} cannot be empty.")
-    check_prefix(key, what)
+    if len(key) > _SURELY_SHORT or not key.isprintable():
+        check_prefix(key, what)
 
 
 def check_prefix(prefix: str, what: str = "prefix") -> None:
-    if len(prefix) <= MAX_KEY_BYTES // 4 and prefix.isprintable():
-        return
     if found := _CONTROL.search(prefix):
         raise invalid(
             f"A {what} cannot hold control characters or lone surrogates: "
@@ -90,7 +91,7 @@ def canonical(value: Json, what: str = "value") -> Json:
         raise invalid(f"A {what} must be JSON: {error}.") from None
     if len(data) > MAX_VALUE_BYTES:
         raise invalid(f"A {what} is at most {MAX_VALUE_BYTES} bytes of JSON; this one has {len(data)}.")
-    could_be_deep = data.count(b"[") + data.count(b"{") > MAX_VALUE_DEPTH
+    could_be_deep = isinstance(decoded, _NESTED) and data.count(b"[") + data.count(b"{") > MAX_VALUE_DEPTH
     if could_be_deep and (depth := _depth(decoded)) > MAX_VALUE_DEPTH:
         raise invalid(f"A {what} is at most {MAX_VALUE_DEPTH} levels deep; this one has {depth}.")
     return Json(data)

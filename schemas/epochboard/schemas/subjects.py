@@ -28,7 +28,7 @@ def is_name(text: str) -> bool:
     return _IS_NAME.fullmatch(text) is not None
 
 
-class Sender(msgspec.Struct, frozen=True, gc=False):
+class Sender(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """Who sent a request, as the broker vouches for it."""
 
     board: str

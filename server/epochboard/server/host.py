@@ -237,12 +237,13 @@ class Host:
             self.ready.set()
             await self._announce_term()
             while not (self._stopping or self._resigning):
-                if sequencer.busy:
-                    await asyncio.sleep(0)
-                else:
+                if not sequencer.busy:
                     await self._wake.wait()
                 self._wake.clear()
+                sequence = replica.sequence
                 await self._step(replica, sequencer, errands)
+                if replica.sequence == sequence:
+                    await asyncio.sleep(0)  # Otherwise the append gave way to other work.
         finally:
             await errands.close()
 

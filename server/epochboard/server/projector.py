@@ -1,19 +1,27 @@
-"""Feeds stored batches to the projections, in large transactions unless someone is waiting for them."""
+"""Feeds stored batches to the projections, in large transactions unless someone is waiting for them.
+
+Rows are made on the event loop, in the tick after their batch was stored, which the sequencer spends waiting for its
+next append. Made in the writer's thread, they would keep the interpreter from it for a whole transaction's worth.
+"""
 
 import asyncio
 import sqlite3
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 
-from epochboard.projections.store import Projections
+from epochboard.projections.store import Projections, Rows
 from epochboard.schemas.batches import Stored
 
 logger = structlog.get_logger(__name__)
 
 LINGER_SECONDS = 0.25
-TRANSACTION_EVENTS = 5000
+TRANSACTION_EVENTS = 1500
+"""Larger transactions cost a little less, but writing one out holds up the log's fsync for longer."""
+BULK_EVENTS = 15_000
+"""For when the projections are behind."""
 RETRY_SECONDS = 1.0
 
 
@@ -23,8 +31,10 @@ class Projector:
         self.lock = asyncio.Lock()
         """Held while the projections move, so that a rebuild can make them stand still."""
         self._advanced = advanced
-        self._queue: list[Stored] = []
-        self._events = 0
+        self._stored: list[Stored] = []
+        self._gathering = Rows()
+        self._closed: deque[Rows] = deque()
+        """Transactions that take no more rows. The first may be under way."""
         self._waiters = 0
         self._arrived = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -36,18 +46,34 @@ class Projector:
 
     @property
     def backlog(self) -> int:
-        return self._events
+        self._make_rows()
+        return self._gathering.size + sum(rows.size for rows in self._closed)
 
     def add(self, stored: Stored) -> None:
         # After a crash the projections are ahead of the snapshot, so replay passes batches that they already hold.
         if stored.position.sequence <= self.projections.position.sequence:
             self._advanced(self.epoch)
             return
-        self._queue.append(stored)
-        self._events += len(stored.batch.events)
+        if not self._stored:
+            asyncio.get_running_loop().call_soon(self._make_rows)
+        self._stored.append(stored)
         self._arrived.set()
-        if self._waiters or self._events >= TRANSACTION_EVENTS:
+        if self._waiters:
             self._hurry.set()
+
+    def _make_rows(self) -> None:
+        batches, self._stored = self._stored, []
+        for stored in batches:
+            self._gathering.add(stored)
+            if self._gathering.size >= TRANSACTION_EVENTS:
+                self._hurry.set()
+            if self._gathering.size >= BULK_EVENTS:
+                self._close_rows()
+
+    def _close_rows(self) -> None:
+        if self._gathering.size:
+            self._closed.append(self._gathering)
+            self._gathering = Rows()
 
     async def reach(self, epoch: int) -> None:
         self._waiters += 1
@@ -81,20 +107,18 @@ class Projector:
         return True
 
     async def flush(self) -> None:
-        while self._queue:
+        """Writes what has been added so far."""
+        self._make_rows()
+        self._close_rows()
+        while self._closed:
             # A transaction commits even if its caller is cancelled, so the queue must learn of it regardless.
             await asyncio.shield(self._transact())
 
     async def _transact(self) -> None:
         async with self.lock:
-            count = events = 0
-            while count < len(self._queue) and events < 2 * TRANSACTION_EVENTS:
-                events += len(self._queue[count].batch.events) + 1
-                count += 1
-            if count:
-                await self.projections.apply(self._queue[:count])
-            del self._queue[:count]
-            self._events -= events - count
+            if self._closed:
+                await self.projections.apply(self._closed[0])
+                self._closed.popleft()
         self._advanced(self.epoch)
         moved, self._moved = self._moved, asyncio.Event()
         moved.set()

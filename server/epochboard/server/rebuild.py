@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from epochboard.projections.store import ProjectionDamaged, Projections
+from epochboard.projections.store import ProjectionDamaged, Projections, Rows
 from epochboard.schemas.acts import Progress, Replay
 from epochboard.schemas.batches import Chain, Position
 from epochboard.server import replay
 from epochboard.server.log import Log
 from epochboard.server.problems import LogDamaged, ServerProblem
-from epochboard.server.projector import TRANSACTION_EVENTS, Projector
+from epochboard.server.projector import BULK_EVENTS, Projector
 
 NEAR_MESSAGES = 200
 """The live projections stand still only for the last few messages."""
@@ -69,12 +69,12 @@ class Rebuild:
                 await aside.discard()
 
     async def _catch_up(self, aside: Projections, until: int) -> None:
-        gathered, events = [], 0
+        rows = Rows()
         async with aclosing(replay.batches(self._log, self._chain, until)) as chunks:
             async for chunk in chunks:
-                gathered += chunk
-                events += sum(len(stored.batch.events) + 1 for stored in chunk)
-                if events >= TRANSACTION_EVENTS or self._chain.sequence == until:
-                    await aside.apply(gathered)
-                    gathered, events, epoch = [], 0, aside.position.epoch
+                for stored in chunk:
+                    rows.add(stored)
+                if rows.size >= BULK_EVENTS or self._chain.sequence == until:
+                    await aside.apply(rows)
+                    rows, epoch = Rows(), aside.position.epoch
                     self.progress = Progress(epoch, max(epoch, self.progress.total))

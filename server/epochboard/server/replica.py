@@ -13,7 +13,7 @@ from epochboard.server.core.apply import apply_batch
 from epochboard.server.core.history import History
 from epochboard.server.core.state import State
 from epochboard.server.log import Log
-from epochboard.server.projector import TRANSACTION_EVENTS, Projector
+from epochboard.server.projector import BULK_EVENTS, Projector
 
 SNAPSHOT_EPOCHS = 50_000
 """At least this many epochs lie between snapshots, and more on a board with more keys than that."""
@@ -64,7 +64,7 @@ class Replica:
                         self.stored(stored)
                     else:
                         self.projector.add(stored)
-                if self.projector.backlog >= 2 * TRANSACTION_EVENTS:
+                if self.projector.backlog >= BULK_EVENTS:
                     await self.projector.flush()
 
     def stored(self, stored: Stored) -> None:

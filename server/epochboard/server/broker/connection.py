@@ -16,7 +16,7 @@ from nats import errors
 from nats.aio.client import Client, Srv
 
 from epochboard.server.broker.versions import MINIMUM, is_recent_enough
-from epochboard.server.broker.wire import GuardedParser
+from epochboard.server.broker.wire import GuardedParser, frame
 from epochboard.server.problems import BrokerUnreachable, BrokerUnsuitable
 
 logger = structlog.get_logger(__name__)
@@ -100,10 +100,19 @@ class Connection(Client):
                 await subscription.unsubscribe()
 
     async def tell(self, subject: str, data: bytes, *, reply: str = "", headers: dict[str, str] | None = None) -> bool:
-        """Publish if connected. True does not mean that the message arrives."""
+        """Publish if connected. True does not mean that the message arrives.
+
+        It is written at once: `publish` leaves that to a task, which would wait behind the next batch's decisions.
+        """
+        if not self.is_connected or self._transport is None:
+            return False
+        if len(data) > self._max_payload:
+            raise errors.MaxPayloadError
+        # What nats-py has queued goes first, since it may be the subscription that the answer needs.
+        queued, self._pending, self._pending_data_size = self._pending, [], 0
         try:
-            await self.publish(subject, data, reply, headers)
-        except (errors.OutboundBufferLimitError, errors.ConnectionClosedError, OSError):
+            self._transport.writelines([*queued, frame(subject, reply, headers, data)])
+        except (OSError, RuntimeError):
             return False
         return True
 

@@ -1,4 +1,4 @@
-"""Frame what the broker sends, so that no message can hurt the connection.
+"""Frame messages to and from the broker, so that none can hurt the connection.
 
 The broker passes on subjects and header blocks that kill nats-py's parser. Here a message is framed
 by its byte counts alone. A malformed one is then dropped whole, and the next is read as usual.
@@ -51,6 +51,15 @@ class GuardedParser(Parser):
                 self._receiver.dropped += 1
             else:
                 await self._receiver.receive(sid, subject, reply, headers, payload)
+
+
+def frame(subject: str, reply: str, headers: dict[str, str] | None, data: bytes) -> bytes:
+    """A message to publish. Only `data` may be a user's: the caller vouches for the rest."""
+    if not headers:
+        return b"PUB %b %b %d\r\n%b\r\n" % (subject.encode(), reply.encode(), len(data), data)
+    block = "".join(["NATS/1.0\r\n", *[f"{name}: {value}\r\n" for name, value in headers.items()], "\r\n"]).encode()
+    sizes = len(block), len(block) + len(data)
+    return b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject.encode(), reply.encode(), *sizes, block, data)
 
 
 def _text(field: bytes) -> str | None:

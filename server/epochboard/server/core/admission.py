@@ -5,6 +5,8 @@ Every queue has a bound. Recovery (renewals, reports, undo) has a queue of its o
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -39,11 +41,13 @@ class Pending(msgspec.Struct, gc=False):
     seq: int
     call: Call
     size: int
-    lane: Lane = "normal"
+    lane: Lane
+    identity: tuple[Sender, str, int]
+    """Its sender, client and number."""
 
-    @property
-    def identity(self) -> tuple[Sender, str, int]:
-        return self.sender, self.client, self.seq
+
+_calls = attrgetter("calls")
+_size, _lane, _share = attrgetter("size"), attrgetter("lane"), attrgetter("sender", "lane")
 
 
 class _Queue:
@@ -54,7 +58,18 @@ class _Queue:
         self.calls = 0
         self._size = 0
 
-    def offer(self, pending: Pending) -> bool:
+    def offer_all(self, calls: list[Pending], size: int) -> list[Pending]:
+        """Takes calls of one sender, of at most `size` bytes together. Returns those that find no room."""
+        if self.calls + len(calls) > self._limit or self._size + size > MAX_BYTES:
+            return [pending for pending in calls if not self._offer(pending)]
+        sender, size = calls[0].sender, sum(map(_size, calls))
+        self._by_sender.setdefault(sender, deque()).extend(calls)
+        self._bytes[sender] = self._bytes.get(sender, 0) + size
+        self.calls += len(calls)
+        self._size += size
+        return []
+
+    def _offer(self, pending: Pending) -> bool:
         own = self._by_sender.get(pending.sender)
         if own is None:
             if self.calls >= 8 * self._limit or self._size >= 8 * MAX_BYTES:
@@ -79,6 +94,13 @@ class _Queue:
 
     def take(self, most: int) -> list[Pending]:
         taken: list[Pending] = []
+        if not self.calls:
+            return taken
+        if self.calls <= most and self._size <= BATCH_BYTES:
+            for own in self._by_sender.values():
+                taken += own
+            self._by_sender, self._bytes, self.calls, self._size = {}, {}, 0, 0
+            return taken
         size = 0
         while self._by_sender and len(taken) < most and size < BATCH_BYTES:
             share = max((most - len(taken)) // len(self._by_sender), 1)
@@ -113,28 +135,34 @@ class Admission:
             self._counting_since = now
         return size <= SMALL_REQUEST_BYTES or self._refused[sender] < FLOOD_REFUSALS
 
-    def offer(self, pending: Pending, lane: Lane) -> bool:
-        pending.lane = lane
-        if not (admitted := self._lanes[lane].offer(pending)):
-            self._refused[pending.sender] += 1
-        return admitted
+    def offer(self, calls: list[Pending], size: int) -> list[Pending]:
+        """Takes the calls of one request, which had `size` bytes. Returns those that find no room."""
+        refused: list[Pending] = []
+        for lane, run in groupby(calls, _lane):
+            refused += self._lanes[lane].offer_all(list(run), size)
+        if refused:
+            self._refused[refused[0].sender] += len(refused)
+        return refused
 
     def within_shares(self, taken: list[Pending], stopwatch: Callable[[], float]) -> Iterator[Pending]:
         """Times what is done with each call. Those of an agent that has had its share go back, in their order."""
         spent: dict[tuple[Sender, Lane], float] = {}
         later: list[Pending] = []
-        for pending in taken:
-            if (used := spent.get(key := (pending.sender, pending.lane), 0.0)) >= SHARE_SECONDS:
-                later.append(pending)
-            else:
-                began = stopwatch()
-                yield pending
-                spent[key] = used + stopwatch() - began
+        for share, run in groupby(taken, _share):
+            now = stopwatch()
+            origin = now - spent.get(share, 0.0)
+            for pending in run:
+                if now - origin >= SHARE_SECONDS:
+                    later.append(pending)
+                else:
+                    yield pending
+                    now = stopwatch()
+            spent[share] = now - origin
         for pending in reversed(later):
             self._lanes[pending.lane].put_back(pending)
 
     def waiting(self, recovery_only: bool = False) -> int:
-        return self._lanes["recovery"].calls if recovery_only else sum(lane.calls for lane in self._lanes.values())
+        return self._lanes["recovery"].calls if recovery_only else sum(map(_calls, self._lanes.values()))
 
     def take(self, now: float, recovery_only: bool) -> list[Pending]:
         taken = self._lanes["recovery"].take(BATCH_CALLS)

@@ -133,13 +133,16 @@ def _taint(state: State, turn: Turn, taint: str) -> None:
 def _was_read(state: State, event: events.WasRead) -> None:
     turn = _turn(state, event, event.task)
     _start(state, turn)
-    turn.marks += event.marks
+    turn.marks.extend(event.marks)
     turn.asked[event.seq] = state.epoch
-    turn.parents += event.parents
-    turn.unwitting |= event.unwitting
+    if event.parents:
+        turn.parents += event.parents
+    if event.unwitting:
+        turn.unwitting = True
     if event.tools and not turn.tools_at:
         turn.tools_at = state.epoch
-    _absorb(state, turn, event)
+    if event.stale or event.rests_on or event.taint:
+        _absorb(state, turn, event)
 
 
 def _release(state: State, turn: Turn) -> None:

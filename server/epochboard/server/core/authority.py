@@ -53,13 +53,13 @@ def may_call(d: Decision, task: Task | None, tool: str) -> bool:
 
 def need_read(d: Decision, task: Task | None, key: str, what: str = "key") -> None:
     limits.check_key(key, what)
-    if not may_read(d, task, key):
+    if not (may_read(d, task, key) if task else d.caller.grants.reads(key)):
         raise forbidden(d, f"read {key!r}", "--read PREFIX", task if may_read(d, None, key) else None)
 
 
 def need_write(d: Decision, task: Task | None, key: str) -> None:
     limits.check_key(key)
-    if not may_write(d, task, key):
+    if not (may_write(d, task, key) if task else d.caller.grants.writes(key)):
         raise forbidden(d, f"write {key!r}", "--write PREFIX", task if may_write(d, None, key) else None)
 
 

@@ -30,8 +30,8 @@ def version(d: Decision, key: str, at: int) -> Version | None:
         return _past_version(d.history, key, at)
     if cell.value is None:
         return None
-    value = extended(cell.value, tail) if (tail := d.state.tails.get(key)) else cell.value
-    return Version(key, Json(value), cell.epoch, cell.agent, cell.origin, cell.stale, bool(cell.taint))
+    value = extended(cell.value, d.state.tails[key]) if key in d.state.tails else cell.value
+    return Version(key, Json(value), cell.epoch, cell.agent, cell.origin, cell.stale, cell.taint != "")
 
 
 def _past_version(history: History, key: str, at: int) -> Version | None:
@@ -54,7 +54,7 @@ def page(d: Decision, keys: Iterable[str], at: int, stale: bool | None = None) -
         if size >= PAGE_BYTES or count >= PAGE_KEYS:
             return queries.Page(at, found, last)
         last = key
-        if (entry := version(d, key, at)) and stale in (None, entry.stale):
+        if (entry := version(d, key, at)) and (stale is None or stale == entry.stale):
             found.append(entry)
             size += len(entry.value) + len(key) + 64
     return queries.Page(at, found)

@@ -5,6 +5,7 @@ writes and effects themselves. Only when all have passed is anything emitted.
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from epochboard.server.core.staleness import Finding
 from epochboard.server.core.state import Turn
 
 _UNOPENED = Turn("", "", 0, 0, 0.0)
+_origin = attrgetter("origin")
 
 
 def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
@@ -51,7 +53,8 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     plan = staging.plan(d, c, task, event) if c.effects or c.handed else None
     if plan is not None:
         event = plan.commit
-    event = _with_writes(d, c, event, turn or _UNOPENED, findings)
+    if c.writes:
+        event = _with_writes(d, c, event, turn or _UNOPENED, findings)
 
     claimed = turn is not None and turn.claim is not None
     epoch = d.emit(event)
@@ -111,13 +114,13 @@ def _event(
         result=limits.canonical(c.result, "turn's result") if c.step else NULL,
         tools=used,
         taint=taint,
-        rests_on=d.state.unfinished(rests_on),
+        rests_on=rests_on and d.state.unfinished(rests_on),
         anomalies=tuple(Anomaly(finding.code, finding.changes) for finding in findings) if findings else (),
     )
 
 
 def _with_writes(d: Decision, c: commands.Commit, event: Committed, turn: Turn, findings: list[Finding]) -> Committed:
-    derives = any(write.origin == "derived" for write in c.writes)
+    derives = "derived" in map(_origin, c.writes)
     sources = tuple(replace(mark, at=d.next_epoch) for mark in event.reads) if derives else ()
     stale = derives and derived.born_stale(d.state, turn, c.writes, findings)
     return replace(event, writes=writes.resolve(d, c.writes, sources, event.taint, event.rests_on, stale))

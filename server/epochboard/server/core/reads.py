@@ -35,7 +35,7 @@ def read(d: Decision, c: commands.Read) -> commands.Seen | Refusal:
         marks = tuple(tightened for mark in marks for tightened in _tightened(turn, mark))
         return commands.Seen(d.emit(WasRead(caller.agent, c.turn, caller.session, marks, caller.seq, task_id)))
 
-    keys = [mark.name for mark in marks] if c.prefix is None else list(_under(d, marks))
+    keys = dict.fromkeys(c.keys) if c.prefix is None else list(_under(d, marks))
     taint, rests_on, stale = provenance(d.state, keys)
     unwitting = bool(stale) and not c.allow_stale
     if unwitting and d.state.level >= CASCADE_LEVEL:
@@ -69,9 +69,11 @@ def _marks(d: Decision, c: commands.Read, task: Task | None, at: int) -> tuple[M
         if c.keys:
             raise invalid("A read names keys or a prefix, not both.")
         return tuple(Mark(part, at, "prefix", c.growth) for part in authority.readable(d, task, c.prefix))
+    marks = {}
     for key in c.keys:
         authority.need_read(d, task, key)
-    return tuple([Mark(key, at, "key", c.growth) for key in dict.fromkeys(c.keys)])
+        marks[key] = Mark(key, at, "key", c.growth)
+    return tuple(marks.values())
 
 
 def _under(d: Decision, marks: tuple[Mark, ...]) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """Reading requests off the wire. Whatever the bytes are, the result is calls or refusals, never an exception."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ _decode_request = msgspec.json.Decoder(Request).decode
 _decode_call = msgspec.json.Decoder(AnyCall).decode
 _UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 _NUMBERS = range(1 << 62)
+_seq = attrgetter("seq")
 
 
 class Incoming(NamedTuple):
@@ -34,7 +36,7 @@ def read(data: bytes) -> Incoming:
         )
     if len(request.calls) > limits.MAX_CALLS_PER_REQUEST:
         return _refused(f"A request has at most {limits.MAX_CALLS_PER_REQUEST} calls; got {len(request.calls)}.")
-    if request.watermark not in _NUMBERS or not all(each.seq in _NUMBERS for each in request.calls):
+    if request.watermark not in _NUMBERS or not all(map(_NUMBERS.__contains__, map(_seq, request.calls))):
         return _refused("A call's number is from 0 to 2^62.")
     calls = [(each.seq, _call(each.body), each.priority, len(each.body)) for each in request.calls]
     return Incoming(request.session, request.watermark, calls)

@@ -7,6 +7,7 @@ the log: the driver throws both away and loads them again.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import msgspec
 
@@ -42,6 +43,12 @@ SURVEY_STEPS = 200
 
 _encode = msgspec.json.Encoder().encode
 Address = tuple[Sender, str]
+
+# Without a session a new worker could take up no undo, however much room is kept for that.
+_RECOVERY = frozenset({Hello, *(kind for kind, rule in RULES.items() if rule.recovery)})
+_ONCE = frozenset(kind for kind in RULES if issubclass(kind, Command) and kind is not Hello)
+"""The calls that have one outcome in their session, however often they are sent."""
+_REASONED = frozenset(kind for kind in RULES if "reason" in kind.__struct_fields__)
 
 
 @dataclass(slots=True)
@@ -133,18 +140,18 @@ class Sequencer:
             presence.watermarks[session.id] = max(presence.watermarks.get(session.id, 0), request.watermark)
             if presence.hear(session.id, max(now, self._d.now)):
                 self._d.agenda.signal(("session", str(session.id)), 0)
+        calls, open_calls, session_id = [], self._open, request.session
         for seq, call, priority, size in request.calls:
+            identity = sender, client, seq
             if isinstance(call, Refusal):
-                self._turn_away(Pending(sender, client, 0, seq, Heartbeat(), 0), call)
-                continue
-            pending = Pending(sender, client, request.session, seq, call, size)
-            if (identity := (sender, client, seq)) in self._open:
-                continue
-            if self._admission.offer(pending, lane := self._lane(call, priority)):
-                self._open.add(identity)
-            else:
-                message = f"The board has more {lane} work than it can take. Try again shortly."
-                self._turn_away(pending, Refusal("Overloaded", message, retry_after=0.25))
+                self._turn_away(Pending(sender, client, 0, seq, Heartbeat(), 0, priority, identity), call)
+            elif identity not in open_calls:
+                open_calls.add(identity)
+                calls.append(Pending(sender, client, session_id, seq, call, size, self._lane(call, priority), identity))
+        for pending in self._admission.offer(calls, len(data)):
+            open_calls.remove(pending.identity)
+            message = f"The board has more {pending.lane} work than it can take. Try again shortly."
+            self._turn_away(pending, Refusal("Overloaded", message, retry_after=0.25))
 
     def _turn_away(self, pending: Pending, refusal: Refusal) -> None:
         # Past the bound, silence: a client that is not flooding sends again.
@@ -152,9 +159,10 @@ class Sequencer:
             self._turned_away.append((pending, refusal))
 
     def _lane(self, call: Call, priority: Priority) -> Lane:
-        # Without a session a new worker could take up no undo, however much room is kept for that.
-        if RULES[type(call)].recovery or type(call) is Hello:
+        if type(call) in _RECOVERY:
             return "recovery"
+        if not self.state.tasks:
+            return priority
         held = call.parent if type(call) is OpenTask else getattr(call, "task", None)
         if type(held) is Held and (task := self.state.tasks.get(held.id)):
             return max(priority, task.priority, key=("interactive", "normal", "background").index)
@@ -216,14 +224,14 @@ class Sequencer:
     def _handle(
         self, pending: Pending, refusal: Refusal | None = None, *, resumed: bool = False, expired: bool = False
     ) -> None:
-        d, call = self._d, pending.call
+        d, call, seq = self._d, pending.call, pending.seq
         self._open.discard(pending.identity)
         session = self._session(pending.sender, pending.client, pending.session)
-        once = session is not None and isinstance(call, Command) and type(call) is not Hello
+        once = type(call) in _ONCE
         if session is not None and once:
-            if outcome := session.outcomes.get(pending.seq):
-                return self._answer(pending, *outcome)
-            if pending.seq <= max(session.watermark, d.presence.watermarks.get(session.id, 0)):
+            if seq in session.outcomes:
+                return self._answer(pending, *session.outcomes[seq])
+            if seq <= session.watermark or seq <= d.presence.watermarks.get(session.id, 0):
                 return None
 
         epoch, d.resumed = self.state.epoch, resumed
@@ -251,7 +259,7 @@ class Sequencer:
         refused, body = type(reply) is Refusal, Json(_encode(reply))
         # A read's outcome is its epoch, which its turn remembers; a dry run changes nothing.
         if session is not None and once and (refused or not (type(call) is Read or getattr(call, "dry_run", False))):
-            self._remember(session, pending.seq, refused, body)
+            self._remember(session, seq, refused, body)
         return self._answer(pending, refused, body)
 
     def _decide(self, pending: Pending, session: Session | None, expired: bool) -> Shape | None:
@@ -275,8 +283,8 @@ class Sequencer:
             self._out.errands.append(Errand((sender, pending.client), pending.seq, call, Viewer(sender.agent, grants)))
             self._out.reveals = True
             return None
-        if reason := getattr(call, "reason", ""):
-            limits.check_text(reason, "reason")
+        if type(call) in _REASONED:
+            limits.check_text(cast(Any, call).reason, "reason")
         reply = rule.decide(d, call)
         if not isinstance(reply, NotYet):
             return reply

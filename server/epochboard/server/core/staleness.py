@@ -54,12 +54,24 @@ def provenance(state: State, keys: Iterable[str]) -> tuple[str, tuple[str, ...],
     taint, stale = "", []
     rests_on: list[str] = []
     for key in keys:
-        if (cell := state.cells.get(key)) is not None:
+        if (cell := state.cells.get(key)) is not None and (cell.taint or cell.rests_on or cell.stale):
             taint = taint or cell.taint
             rests_on += cell.rests_on
             if cell.stale:
                 stale.append(key)
-    return taint, state.unfinished(tuple(rests_on)), stale
+    return taint, state.unfinished(tuple(rests_on)) if rests_on else (), stale
+
+
+def undisturbed(state: State, turn: Turn, puts: Collection[str]) -> bool:
+    """The usual case, told quickly: the turn read only keys, and neither they nor its puts changed since it began."""
+    cells, start = state.cells, turn.start
+    for mark in turn.marks:
+        if mark.space != "key" or ((cell := cells.get(mark.name)) is not None and cell.epoch > mark.at):
+            return False
+    for key in puts:  # noqa: SIM110
+        if (cell := cells.get(key)) is not None and cell.epoch > start:
+            return False
+    return True
 
 
 def stale_reads(state: State, turn: Turn, puts: Collection[str]) -> Finding | None:

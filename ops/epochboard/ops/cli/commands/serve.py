@@ -1,5 +1,6 @@
 """`serve`. Every setting is checked before the folder is touched, and nothing printed holds a password."""
 
+import gc
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -95,6 +96,8 @@ async def _serve(folder: Path, options: "Options", given: ServerSettings, config
     from epochboard.server.problems import ServerProblem
 
     logger = structlog.get_logger(__name__)
+    # A full collection would otherwise walk every module, and stop all boards for tens of milliseconds.
+    gc.freeze()
     try:
         async with _monitored(folder, options, given) as (server, metrics):
             brokers = ", ".join(parse(server.url).servers)
