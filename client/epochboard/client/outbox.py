@@ -31,7 +31,7 @@ SLOW_BEAT = 1.0
 Kind = Literal["change", "read", "query"]
 """A read is a command that touches only its own turn, so that running it twice does no harm."""
 
-_READS = (commands.Read, commands.Observe, commands.ListTools, commands.Intend, commands.Check, commands.Rebase)
+_READS = {commands.Read, commands.Observe, commands.ListTools, commands.Intend, commands.Check, commands.Rebase}
 _REQUEST_OVERHEAD = 128
 _CALL_OVERHEAD = 40
 _encode = msgspec.json.Encoder().encode
@@ -44,37 +44,35 @@ class Doubt(msgspec.Struct, frozen=True):
     cause: str
 
 
-class Pending:
+class Pending(msgspec.Struct, eq=False):
     """One call. `outcome` is None while it is out, and then the reply's body, a refusal or a doubt."""
 
+    body: Json
+    kind: Kind
+    priority: Priority
+    started: float
+    timeout: float
     outcome: Json | Refusal | Doubt | None = None
     waiter: Any = None
     """The driver's own."""
-    keep = False
-    parked = False
+    keep: bool = False
+    parked: bool = False
     """It timed out in doubt and `keep` was set: it is not resent, and holds the watermark until resumed or dropped."""
-    seq = 0
-    session = 0
-    wait = 0.0
-    queued = False
-    due = math.inf
-    backoff = FIRST_RESEND
+    seq: int = 0
+    session: int = 0
+    wait: float = 0.0
+    queued: bool = False
+    due: float = math.inf
+    backoff: float = FIRST_RESEND
     first_sent: float | None = None
-    unanswered = False
+    unanswered: bool = False
     """Its latest copy has had no answer."""
-    doubtful = False
+    doubtful: bool = False
     """An earlier copy never had one."""
-    declined = ""
+    declined: str = ""
     large: Large | None = None
-    pieces: list[bytes]
+    pieces: list[bytes] = []
     parent: "Pending | None" = None
-
-    def __init__(self, body: Json, kind: Kind, priority: Priority, now: float, timeout: float) -> None:
-        self.body = body
-        self.kind = kind
-        self.priority = priority
-        self.started = now
-        self.timeout = timeout
 
     @property
     def may_have_run(self) -> bool:
@@ -130,7 +128,7 @@ class Outbox:
         if len(body) > MAX_COMMAND_BYTES:
             raise invalid(f"A command is at most {MAX_COMMAND_BYTES} bytes; this one has {len(body)}. Split it.")
         if isinstance(call, Command):
-            harmless = isinstance(call, _READS) or getattr(call, "dry_run", False)
+            harmless = type(call) in _READS or getattr(call, "dry_run", False)
             pending = Pending(Json(body), "read" if harmless else "change", priority, now, timeout)
             pending.keep = keep
         else:

@@ -30,6 +30,7 @@ _CHECKED_WHOLE_BYTES = 32 << 20
 """Checking every page of a larger file would hold up a restart. Its damage is met when it is read."""
 
 _PRAGMAS = (
+    "page_size = 8192",
     "journal_mode = WAL",
     "synchronous = NORMAL",
     # Always on: pages that split before a value is forgotten would otherwise keep a copy of it.
@@ -37,7 +38,7 @@ _PRAGMAS = (
     "temp_store = MEMORY",
     "cache_size = -16384",
     # A checkpoint's fsync holds up the log's own on the same disk, for as long as it has bytes to write.
-    "wal_autocheckpoint = 128",
+    "wal_autocheckpoint = 64",
     f"journal_size_limit = {64 << 20}",
 )
 

@@ -57,18 +57,18 @@ def plan_name(call: str, plan: str, model: str, agent: str = "") -> str:
 
 def links_of(epoch: int, event: Event) -> Iterator[tuple[Relation, str, str]]:
     """The links that an event adds: a relation, the name it starts from, and the id it leads to."""
-    if isinstance(event, Committed):
+    if type(event) is EffectChanged:
+        yield from _effect_links(event)
+    elif type(event) is Committed:
         for parent in event.parents:
             yield "follower", str(parent), str(epoch)
         if event.task:
             yield "commit", event.task, str(epoch)
         if event.step:
             yield "step", step_name(event.task, event.step), str(epoch)
-    elif isinstance(event, WasRead | Refused):
+    elif type(event) is WasRead or type(event) is Refused:
         if event.task:
             yield "read", event.task, str(epoch)
-    elif isinstance(event, EffectChanged):
-        yield from _effect_links(event)
     elif isinstance(event, TaskChanged) and event.change == "opened" and event.record.ancestors:
         yield "child", event.record.ancestors[-1], event.record.id
     elif isinstance(event, ObligationChanged) and event.change == "opened":

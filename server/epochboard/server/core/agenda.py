@@ -56,7 +56,8 @@ class Agenda(Generic[Item]):
         self._called: dict[Item, Topic] = {}
 
     def wake(self, item: Item, quiet: int = 0) -> None:
-        self._leave(item)
+        if item in self.waits:
+            self._leave(item)
         self.due.setdefault(item, quiet)
 
     def put(self, item: Item, wait: Wait | None) -> None:

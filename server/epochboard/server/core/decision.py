@@ -84,9 +84,9 @@ class Decision:
 
     def _announce(self, event: events.Event) -> None:
         if isinstance(event, events.RecordEvent):
-            self.agenda.wake(topic(event.record))
-            self.signal(topic(event.record))
-            if isinstance(event, events.EffectChanged):
+            self.agenda.wake(changed := topic(event.record))
+            self.signal(changed)
+            if type(event) is events.EffectChanged:
                 for resource in event.record.resources:
                     self.queries.signal(("order", resource), self.state.epoch - 1)
                     if event.change in MOVES_FRONTIER:
@@ -100,8 +100,10 @@ class Decision:
                 self.signal(("turn", turn))
 
     def signal(self, changed: Topic) -> None:
-        self.agenda.signal(changed, self.state.epoch - 1)
-        self.queries.signal(changed, self.state.epoch - 1)
+        quiet = self.state.epoch - 1
+        self.agenda.signal(changed, quiet)
+        if self.queries.waits:
+            self.queries.signal(changed, quiet)
 
     def save(self, record: R, change: str, reason: str = "") -> R:
         kind = events.EVENT_OF[type(record)]

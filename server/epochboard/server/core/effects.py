@@ -54,11 +54,12 @@ def advance(
         raise BrokenInvariant(f"{old.id} cannot go from {old.state} to {state}")
     if result is not None:
         fields["result_at"] = d.next_epoch
-    new = replace(old, **{"state": state, "waiting_for": "", "reason": why, "code": None, **fields})
+    new = replace(replace(old, state=state, waiting_for="", reason=why, code=None), **fields)
     if not new.unsettled and old.state != "undoing":
         new = replace(new, ended=d.now)
     d.emit(EffectChanged(d.caller.agent, state, new, why, NULL if result is None else result))
-    budgets.move(d, new.budgets, (column(old), new.cost), (column(new), new.cost))
+    if new.budgets:
+        budgets.move(d, new.budgets, (column(old), new.cost), (column(new), new.cost))
     if old.state == "dispatched":
         workers.slot_freed(d, old.worker)
     for resource in new.resources:

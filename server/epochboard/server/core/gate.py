@@ -155,7 +155,8 @@ def _dispatch(d: Decision, effect: Effect, task: Task | None) -> Obstacle | None
         rank = (_RANK[task.priority if task else "normal"], effect.released)
         line = workers.line(tool.id, tool.fingerprint, repair=False)
         return obstacles.worker(effect.tool), Wait(line=line, rank=rank)
-    if first := next(filter(effects.holds_key, effects.namesakes(d, effect)), None):
+    just_staged = effect.released == d.state.epoch and not effect.deferred  # Staging has looked for namesakes.
+    if not just_staged and (first := next(filter(effects.holds_key, effects.namesakes(d, effect)), None)):
         why = f"{first.id}, the same call, turned out to have happened after all"
         effects.drop(d, effect, "KeyReused", why)
         return None

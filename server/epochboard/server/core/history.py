@@ -41,19 +41,20 @@ class _Recent:
     def add(self, logged: Logged) -> None:
         epoch, event = logged.epoch, logged.event
         self.count += 1
-        for change in _changes_in(logged):
-            self.changes[change.written.key].append(change)
         for relation, name, target in links_of(epoch, event):
             self.links[relation, name].append((epoch, target))
-        if isinstance(event, Committed):
+        if isinstance(event, RecordEvent):
+            self.records[type(event.record), event.record.id] = event.record
+            return
+        for change in _changes_in(logged):
+            self.changes[change.written.key].append(change)
+        if type(event) is Committed:
             for mark in event.reads + event.superseded:
                 if mark.space == "key":
                     self.readers[mark.name].append((mark.at, epoch))
                 elif mark.space == "prefix":
                     self.scanners.append((mark.name, mark.at, epoch))
-        elif isinstance(event, RecordEvent):
-            self.records[type(event.record), event.record.id] = event.record
-        elif isinstance(event, Retracted):
+        elif type(event) is Retracted:
             self.retracted |= dict.fromkeys(event.commits, epoch)
 
 
@@ -91,8 +92,9 @@ class History:
 
     def _recent(self) -> _Recent:
         index = self._index
-        for logged in self._events[index.count :]:
-            index.add(logged)
+        if index.count < len(self._events):
+            for logged in self._events[index.count :]:
+                index.add(logged)
         return index
 
     def _ask(self, nothing: T, method: Callable[..., T], *arguments: object) -> T:
