@@ -14,6 +14,7 @@ import msgspec
 from epochboard.schemas.records import Priority
 from epochboard.schemas.subjects import Sender
 from epochboard.schemas.wire import Call
+from epochboard.server.core.state import Session
 
 Lane = Literal["recovery"] | Priority
 
@@ -38,6 +39,8 @@ class Pending(msgspec.Struct, gc=False):
     sender: Sender
     client: str
     session: int
+    own_session: Session | None
+    """That session, if it stood when the call came and is its sender's."""
     seq: int
     call: Call
     size: int

@@ -15,7 +15,7 @@ from epochboard.schemas.events import Anomaly, Committed
 from epochboard.schemas.footprints import Claim
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import Refusal, invalid
-from epochboard.server.core import causes, conflicts, derived, intents, staging, tasks, watches, writes
+from epochboard.server.core import causes, conflicts, derived, intents, plain, staging, tasks, watches, writes
 from epochboard.server.core.decision import Decision
 from epochboard.server.core.ownership import enter
 from epochboard.server.core.staleness import Finding
@@ -27,6 +27,8 @@ _origin = attrgetter("origin")
 
 def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     turn, task = enter(d, c)
+    if task is None and turn is not None and (outcome := plain.commit(d, c, turn)):
+        return outcome
     task_id = task.id if task else ""
     writes.authorize(d, turn, task, c.writes)
     used = staging.tools_used(d, c, task) if c.effects or c.planned else {}

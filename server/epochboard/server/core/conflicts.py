@@ -33,7 +33,7 @@ _REPAIRABLE = ("StaleGeneration", "WriteConflict")
 def judge(d: Decision, turn: Turn | None, puts: Collection[str], used: Mapping[str, str]) -> list[Finding]:
     """Every anomaly that a commit would be, the gravest first."""
     phantom = tools.phantoms(d, turn, used) if used else None
-    if turn is None or (not (turn.retracted_at or turn.unwitting) and staleness.undisturbed(d.state, turn, puts)):
+    if turn is None:
         return [phantom] if phantom else []
     stale = staleness.stale_reads(d.state, turn, puts)
     cascade = None

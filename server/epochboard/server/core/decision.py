@@ -75,11 +75,10 @@ class Decision:
                 self.signal(("key", written.key))
                 if written.expires or ("expiry", written.key) in self.agenda.waits:
                     self.agenda.wake(("expiry", written.key))
-        if isinstance(event, events.TurnEvent):
-            if self.queries.waits:
-                self.queries.signal(("turn", event.turn), state.epoch - 1)
-        else:
+        if not isinstance(event, events.TurnEvent):
             self._announce(event)
+        elif self.queries.waits:
+            self.queries.signal(("turn", event.turn), state.epoch - 1)
         return state.epoch
 
     def _announce(self, event: events.Event) -> None:

@@ -9,7 +9,7 @@ from epochboard.schemas.events import WasRead
 from epochboard.schemas.footprints import Mark
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import Refusal, invalid
-from epochboard.server.core import authority, blackboard, conflicts
+from epochboard.server.core import authority, blackboard, conflicts, plain
 from epochboard.server.core.decision import Decision
 from epochboard.server.core.ownership import enter
 from epochboard.server.core.staleness import CASCADE_LEVEL, Finding, moved_key, provenance
@@ -25,6 +25,8 @@ def check_room(turn: Turn | None, more: int) -> None:
 
 def read(d: Decision, c: commands.Read) -> commands.Seen | Refusal:
     turn, task = enter(d, c)
+    if task is None and (seen := plain.read(d, c, turn)):
+        return seen
     caller, at = d.caller, d.next_epoch
     marks = _marks(d, c, task, at)
     if turn is not None and turn.session == caller.session and caller.seq in turn.asked:

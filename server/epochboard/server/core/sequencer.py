@@ -5,6 +5,7 @@ answer shows what the log has not acknowledged. If the batch cannot be stored, t
 the log: the driver throws both away and loads them again.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -65,7 +66,7 @@ class Errand:
 class Output:
     batch: Batch
     """To be stored first, unless it is `empty`."""
-    answers: dict[Address, list[Answer]] = field(default_factory=dict)
+    answers: dict[Address, list[Answer]] = field(default_factory=lambda: defaultdict(list))
     errands: list[Errand] = field(default_factory=list)
     reveals: bool = False
     """It shows state. Where another server may have taken over, even an empty batch must then be stored."""
@@ -144,10 +145,11 @@ class Sequencer:
         for seq, call, priority, size in request.calls:
             identity = sender, client, seq
             if isinstance(call, Refusal):
-                self._turn_away(Pending(sender, client, 0, seq, Heartbeat(), 0, priority, identity), call)
+                self._turn_away(Pending(sender, client, 0, None, seq, Heartbeat(), 0, priority, identity), call)
             elif identity not in open_calls:
                 open_calls.add(identity)
-                calls.append(Pending(sender, client, session_id, seq, call, size, self._lane(call, priority), identity))
+                lane = self._lane(call, priority)
+                calls.append(Pending(sender, client, session_id, session, seq, call, size, lane, identity))
         for pending in self._admission.offer(calls, len(data)):
             open_calls.remove(pending.identity)
             message = f"The board has more {pending.lane} work than it can take. Try again shortly."
@@ -226,7 +228,7 @@ class Sequencer:
     ) -> None:
         d, call, seq = self._d, pending.call, pending.seq
         self._open.discard(pending.identity)
-        session = self._session(pending.sender, pending.client, pending.session)
+        session = pending.own_session if pending.session in self.state.sessions else None
         once = type(call) in _ONCE
         if session is not None and once:
             if seq in session.outcomes:
@@ -304,10 +306,8 @@ class Sequencer:
 
     def _answer(self, pending: Pending, refused: bool, body: Json) -> None:
         out = self._out
-        out.answers.setdefault((pending.sender, pending.client), []).append(
-            Answer(pending.seq, "refused" if refused else "ok", body)
-        )
-        if type(pending.call) is not Heartbeat or (refused and pending.session):
+        out.answers[pending.sender, pending.client].append(Answer(pending.seq, "refused" if refused else "ok", body))
+        if not out.reveals and (type(pending.call) is not Heartbeat or (refused and pending.session)):
             out.reveals = True
 
 

@@ -62,18 +62,6 @@ def provenance(state: State, keys: Iterable[str]) -> tuple[str, tuple[str, ...],
     return taint, state.unfinished(tuple(rests_on)) if rests_on else (), stale
 
 
-def undisturbed(state: State, turn: Turn, puts: Collection[str]) -> bool:
-    """The usual case, told quickly: the turn read only keys, and neither they nor its puts changed since it began."""
-    cells, start = state.cells, turn.start
-    for mark in turn.marks:
-        if mark.space != "key" or ((cell := cells.get(mark.name)) is not None and cell.epoch > mark.at):
-            return False
-    for key in puts:  # noqa: SIM110
-        if (cell := cells.get(key)) is not None and cell.epoch > start:
-            return False
-    return True
-
-
 def stale_reads(state: State, turn: Turn, puts: Collection[str]) -> Finding | None:
     """`puts` are the keys that the turn puts or deletes, for which no growth is tolerated."""
     cells = state.cells
