@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -11,7 +12,6 @@ from epochboard.schemas.commands import Commit, Held, Read
 from epochboard.schemas.footprints import Cause, Claim, Write
 from epochboard.schemas.records import Grants
 from epochboard.server.core import blackboard, plain
-from tests.simulation.run import simulate
 from tests.support.core import Core, json
 
 KEYS = [f"{part}/{number}" for part in "ab" for number in range(4)]
@@ -92,14 +92,14 @@ class Script:
 
 def counting(monkeypatch):
     taken = Counter()
+
+    def counted(shortcut, *arguments):
+        reply = shortcut(*arguments)
+        taken[shortcut, reply is not None] += 1
+        return reply
+
     for name in ("read", "commit"):
-
-        def counted(*arguments, name=name, shortcut=getattr(plain, name)):
-            reply = shortcut(*arguments)
-            taken[name, reply is not None] += 1
-            return reply
-
-        monkeypatch.setattr(plain, name, counted)
+        monkeypatch.setattr(plain, name, partial(counted, getattr(plain, name)))
     return taken
 
 
@@ -119,9 +119,29 @@ def test_scripted_turns(seeds, monkeypatch):
     assert [seed for seed, outcome in zip(seeds, short, strict=True) if Script(seed).play() != outcome] == []
 
 
-def test_simulated_runs(monkeypatch):
-    taken = counting(monkeypatch)
-    short = [simulate(seed).digest for seed in range(12)]
-    assert len(taken) == 4
+def put(key, origin="model", turn="other"):
+    return Commit((Write(key, "put", json(1), origin),), turn=turn)
+
+
+READ, COMMIT = Read(("a/1",), turn="t"), put("a/0", turn="t")
+RARE = {
+    "over a user's entry": [put("a/0", "user"), READ, COMMIT],
+    "to a source": [Read(("a/0",), turn="other"), put("b/0", "derived"), READ, COMMIT],
+    "to what was forgotten": [READ, acts.Forget(prefix="a/0"), COMMIT],
+    "not rewritten": [Read(("a/0",), turn="t"), put("a/0"), COMMIT, "rebase", COMMIT],
+}
+
+
+@pytest.mark.parametrize("case", RARE)
+def test_writes_that_chance_seldom_makes(case, monkeypatch):
+    def play():
+        script = Script(1)
+        for call in RARE[case]:
+            if call == "rebase":
+                call = commands.Rebase(script.core.state.turns["t"].refused_at, turn="t")
+            script.clients[getattr(call, "turn", "") == "t"].send(call)
+        return script.core.log, script.core.answers
+
+    short = play()
     close_the_shortcut(monkeypatch)
-    assert [simulate(seed).digest for seed in range(12)] == short
+    assert play() == short

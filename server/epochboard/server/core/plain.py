@@ -10,6 +10,7 @@ from epochboard.schemas.base import Json
 from epochboard.schemas.events import Committed, WasRead
 from epochboard.schemas.footprints import Mark, Version, Written
 from epochboard.schemas.refusals import RefusalError
+from epochboard.server.core import derived, intents
 from epochboard.server.core.blackboard import PAGE_BYTES
 from epochboard.server.core.decision import Decision
 from epochboard.server.core.state import Turn
@@ -45,12 +46,12 @@ def read(d: Decision, c: commands.Read, turn: Turn | None) -> commands.Seen | No
 
 def commit(d: Decision, c: commands.Commit, turn: Turn) -> commands.Outcome | None:
     state, caller = d.state, d.caller
-    cells, index, start = state.cells, state.index, turn.start
+    cells, start = state.cells, turn.start
     if (
         (c.effects or c.planned or c.handed or c.cause or c.step or c.call or not start)
         or (turn.parents or turn.taint or turn.rests_on or turn.claim or turn.rewrite)
-        or (turn.retracted_at or turn.unwitting)
-        or (state.barriers or index.reserved.turns or index.derived or index.derived_under)
+        or (turn.retracted_at or turn.unwitting or state.barriers)
+        or (state.index.reserved.turns and intents.blocks(state, c.turn, "", (write.key for write in c.writes)))
     ):
         return None
     for mark in turn.marks:
@@ -74,4 +75,6 @@ def commit(d: Decision, c: commands.Commit, turn: Turn) -> commands.Outcome | No
     event = Committed(
         caller.agent, c.turn, caller.session, marks, written, turn.superseded, start, seconds, max_loops=c.max_loops
     )
-    return commands.Outcome(d.emit(event))
+    epoch = d.emit(event)
+    derived.keys_changed(d, written)
+    return commands.Outcome(epoch)
