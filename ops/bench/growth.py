@@ -83,12 +83,21 @@ async def _grow(server: stores.Running, name: str, commits: int) -> list[object]
         return [name, rates[0], rates[-1], memory[0], memory[-1], pauses.stop()]
 
 
-async def _restart(folder: Path, after: str) -> list[list[object]]:
+def _disk(folder: Path, commits: int) -> list[list[object]]:
+    def per_commit(part: str) -> int:
+        return sum(path.stat().st_size for path in (folder / part).rglob("*") if path.is_file()) // commits
+
+    return [["Log, bytes a turn", per_commit("nats")], ["Projections and snapshot, bytes a turn", per_commit("boards")]]
+
+
+async def _restart(folder: Path) -> list[list[object]]:
     began = time.perf_counter()
     with stores.serve(folder) as server:
         async with connect(server.address, agent="bench") as board:
             await board.put("restarted", True)
-            rows: list[list[object]] = [[f"From start to the first commit, {after}, s", time.perf_counter() - began]]
+            rows: list[list[object]] = [
+                ["From a start after kill -9 to the first commit, s", time.perf_counter() - began]
+            ]
             memory, request = [], Replay("bench", "rebuild")
             while not (progress := await board._link.call(request, Progress)).finished:
                 memory.append(megabytes(server.pid))
@@ -137,7 +146,8 @@ async def run(commits: int) -> None:
                     await views.run(server.address)
                 os.kill(server.pid, signal.SIGKILL)
             if workload is same_keys:
-                rows += await _restart(folder, "after kill -9")
+                rows += _disk(folder, commits)
+                rows += await _restart(folder)
     table(
         f"From {commits // 10:,} to {commits:,} commits",
         [

@@ -4,10 +4,11 @@ import argparse
 import os
 import platform
 import resource
+from pathlib import Path
 
 import uvloop
 
-from bench import contention, costs, effects, growth, priority, stores, turns
+from bench import chart, contention, costs, effects, growth, priority, stores, turns
 
 PARTS = ("turns", "contention", "effects", "priority", "costs")
 LONG_PARTS = ("growth",)
@@ -21,6 +22,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3.0, help="of each round")
     parser.add_argument("--commits", type=int, default=1_000_000, help="for the long parts")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the turns in")
     options = parser.parse_args()
 
     # A thousand agents are a thousand connections to Redis.
@@ -29,7 +31,9 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}; ", end="")
     print(f"medians of {options.rounds} interleaved rounds of {options.seconds:g} s.")
     if "turns" in options.only:
-        turns.run(options.stores, options.agents, options.rounds, options.seconds)
+        rates = turns.run(options.stores, options.agents, options.rounds, options.seconds)
+        if options.chart:
+            options.chart.write_text(chart.svg(rates))
     if "contention" in options.only:
         uvloop.run(contention.run(options.rounds))
     if "effects" in options.only:

@@ -100,7 +100,7 @@ def _round(pool: ProcessPoolExecutor, name: str, store: Running, shape: str, sec
 
 
 def run(names: Sequence[str], shapes: Sequence[str], rounds: int, seconds: float) -> dict[str, dict[str, float]]:
-    """Returns the median rates, by shape and store."""
+    """Returns the median rates, by the shape's title and store."""
     rates = {}
     with ExitStack() as stack:
         pool = stack.enter_context(ProcessPoolExecutor(8, multiprocessing.get_context("spawn")))
@@ -118,15 +118,19 @@ def run(names: Sequence[str], shapes: Sequence[str], rounds: int, seconds: float
                 for name, store in stores.items():
                     results[name].append(_round(pool, name, store, shape, seconds))
             _report(shape, results)
-            rates[shape] = {name: median(each.rate for each in done) for name, done in results.items()}
+            rates[_title(shape)] = {name: median(each.rate for each in done) for name, done in results.items()}
     return rates
 
 
-def _report(shape: str, results: dict[str, list[Round]]) -> None:
+def _title(shape: str) -> str:
     agents, processes = SHAPES[shape]
     where = "in one process" if processes == 1 else f"over {processes} processes"
+    return f"{agents * processes:,} agent{'s' * (agents > 1)} {where}"
+
+
+def _report(shape: str, results: dict[str, list[Round]]) -> None:
     table(
-        f"{agents * processes:,} agent{'s' * (agents > 1)} {where}",
+        _title(shape),
         ["Store", "Turns a second", "Slowest round", "Fastest round", "p50 ms", "p99 ms", "Client µs", "Server µs"],
         (
             [
