@@ -94,7 +94,7 @@ def merged(under: SettingsPatch, over: SettingsPatch) -> SettingsPatch:
 
 def load(path: Path) -> Config:
     try:
-        return _config(_parsed(decode_text(path.read_bytes())), path.absolute().parent)
+        return _config(parse_toml(decode_text(path.read_bytes())), path.absolute().parent)
     except OSError as error:
         raise WrongUse(f"Cannot read {path}: {error.strerror}.") from None
     except WrongUse as error:
@@ -132,7 +132,7 @@ def board_patch(
     return patch
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def parse_toml(text: str) -> dict[str, Any]:
     try:
         # With a last line ending, a mistake on the last line gets its number too.
         return tomllib.loads(f"{text}\n")

@@ -12,7 +12,7 @@ import msgspec
 from epochboard.client import values
 from epochboard.client.errors import InvalidInput
 from epochboard.client.mcp.rules import UNNAMED, Reconcile, Rule, Rules, Undo, paths
-from epochboard.ops.cli.config import _parsed, decode_text
+from epochboard.ops.cli.config import decode_text, parse_toml
 from epochboard.ops.cli.failures import WrongUse, nearest
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -32,7 +32,7 @@ _ROOTS = {"undo.args": ("args", "result", "effect_key"), "reconcile.args": ("arg
 
 def load(path: Path) -> Rules:
     try:
-        return _rules(_parsed(decode_text(path.read_bytes())))
+        return _rules(parse_toml(decode_text(path.read_bytes())))
     except OSError as error:
         raise WrongUse(f"Cannot read {path}: {error.strerror}.") from None
     except (WrongUse, InvalidInput) as error:
