@@ -65,7 +65,8 @@ class Link:
         """What runs for as long as the connection does, by name. Each is closed while the session still stands."""
         self._ids = itertools.count(1)
         self._deferred: deque[Callable[[], object]] = deque()
-        self._finished: deque[Pending] = deque()
+        self._sleepers: deque[asyncio.Future[None]] = deque()
+        """Waiters whose call has ended. Not the calls themselves: one may be resumed before its slice comes."""
         self._flushing = self._waking = False
         self._swept = monotonic()
         self._transport = Transport(address, folder, sender.subject, sender.inboxes + self.client, self)
@@ -295,8 +296,8 @@ class Link:
         self._wake()
 
     def _wake(self) -> None:
-        self._finished += self.outbox.take_finished()
-        if self._finished and not self._waking:
+        self._sleepers += [pending.waiter for pending in self.outbox.take_finished() if pending.waiter is not None]
+        if self._sleepers and not self._waking:
             self._wake_some()
 
     def _wake_some(self) -> None:
@@ -304,14 +305,13 @@ class Link:
 
         So a large answer wakes them in slices, and the server has one slice's calls while the next is at work.
         """
-        finished = self._finished
-        most = max(_LEAST_SLICE, -(-(len(finished) + len(self.outbox.calls)) // _SLICES))
-        for _ in range(len(finished) if self.closed else min(most, len(finished))):
-            waiter = finished.popleft().waiter
-            if waiter is not None and not waiter.done():
+        sleepers = self._sleepers
+        most = max(_LEAST_SLICE, -(-(len(sleepers) + len(self.outbox.calls)) // _SLICES))
+        for _ in range(len(sleepers) if self.closed else min(most, len(sleepers))):
+            if not (waiter := sleepers.popleft()).done():
                 waiter.set_result(None)
-        self._waking = bool(finished)
-        if finished:
+        self._waking = bool(sleepers)
+        if sleepers:
             # One tick for the callers to run, and one for their calls to leave.
             self.loop.call_soon(self.loop.call_soon, self._wake_some)
 
