@@ -10,13 +10,15 @@ from epochboard.projections.sql import Connection
 from epochboard.schemas.batches import Position, Stored
 from epochboard.schemas.events import Committed, Forgot, KeyEvent, RecordEvent, Refused, Retracted, WasRead
 
+EVENT_BYTES = 4096
+
 
 class Rows:
     """Hands each event to the projections that keep something of it."""
 
     def __init__(self, batches: Iterable[Stored] = ()) -> None:
         self.size = 0
-        """Its events and batches together."""
+        """Its events and batches together, and one more for each `EVENT_BYTES`, so that it bounds memory too."""
         self.position = Position()
         self.forgotten: list[tuple[int, Forgot]] = []
         self._start = 0, ""
@@ -34,7 +36,7 @@ class Rows:
         else:
             self._start = batch.epoch, batch.previous
         self.position = stored.position
-        self.size += len(batch.events) + 1
+        self.size += len(batch.events) + 1 + stored.size // EVENT_BYTES
         time = repr(float(batch.time))
         for epoch, event in enumerate(batch.events, batch.epoch):
             self._journal.add(epoch, time, event)

@@ -74,6 +74,8 @@ class Position(Shape, frozen=True, omit_defaults=False):
 class Stored(Shape, frozen=True):
     batch: Batch
     position: Position
+    size: int = 0
+    """About how many bytes it takes in the log."""
 
 
 class _Versioned(Shape, frozen=True):
@@ -147,7 +149,7 @@ class Chain:
             _check_format(sequence, _format_of(message))
             raise BrokenLog(f"message {sequence} is not a batch ({error})") from None
         _check_format(sequence, batch.format)
-        return Stored(batch, _position(batch, message, first, sequence))
+        return Stored(batch, _position(batch, message, first, sequence), len(message))
 
     def _check(self, stored: Stored) -> None:
         batch, last, where = stored.batch, self.position, f"message {stored.position.sequence}"

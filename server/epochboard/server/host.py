@@ -284,7 +284,7 @@ class Host:
         if out.empty:
             # The sequencer cannot know that this one is stored, and the next leader's clock starts from the state.
             apply_batch(replica.state, out.batch)
-        replica.stored(Stored(out.batch, position))
+        replica.stored(Stored(out.batch, position, sum(map(len, messages))))
 
     async def _append(self, message: bytes, after: int) -> bool:
         try:

@@ -35,6 +35,7 @@ class Projector:
         self._gathering = Rows()
         self._closed: deque[Rows] = deque()
         """Transactions that take no more rows. The first may be under way."""
+        self._fault: Exception | None = None
         self._waiters = 0
         self._arrived = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -63,8 +64,14 @@ class Projector:
 
     def _make_rows(self) -> None:
         batches, self._stored = self._stored, []
-        for stored in batches:
-            self._gathering.add(stored)
+        for stored in batches if self._fault is None else ():
+            try:
+                self._gathering.add(stored)
+            except Exception as error:
+                # The loop would only log it. The half-made rows must never be written, nor anything after them.
+                self._fault, self._gathering = error, Rows()
+                self._hurry.set()
+                return
             if self._gathering.size >= TRANSACTION_EVENTS:
                 self._hurry.set()
             if self._gathering.size >= BULK_EVENTS:
@@ -109,6 +116,8 @@ class Projector:
     async def flush(self) -> None:
         """Writes what has been added so far."""
         self._make_rows()
+        if self._fault is not None:
+            raise self._fault
         self._close_rows()
         while self._closed:
             # A transaction commits even if its caller is cancelled, so the queue must learn of it regardless.

@@ -13,7 +13,7 @@ from epochboard.schemas.batches import Chain, Position
 from epochboard.server import replay
 from epochboard.server.log import Log
 from epochboard.server.problems import LogDamaged, ServerProblem
-from epochboard.server.projector import BULK_EVENTS, Projector
+from epochboard.server.projector import BULK_EVENTS, TRANSACTION_EVENTS, Projector
 
 NEAR_MESSAGES = 200
 """The live projections stand still only for the last few messages."""
@@ -69,12 +69,15 @@ class Rebuild:
                 await aside.discard()
 
     async def _catch_up(self, aside: Projections, until: int) -> None:
-        rows = Rows()
+        rows, paused = Rows(), 0
         async with aclosing(replay.batches(self._log, self._chain, until)) as chunks:
             async for chunk in chunks:
                 for stored in chunk:
                     rows.add(stored)
+                    if rows.size >= paused + TRANSACTION_EVENTS:
+                        paused = rows.size
+                        await asyncio.sleep(0)  # The board is being served meanwhile.
                 if rows.size >= BULK_EVENTS or self._chain.sequence == until:
                     await aside.apply(rows)
-                    rows, epoch = Rows(), aside.position.epoch
+                    rows, paused, epoch = Rows(), 0, aside.position.epoch
                     self.progress = Progress(epoch, max(epoch, self.progress.total))
