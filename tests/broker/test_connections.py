@@ -53,6 +53,13 @@ async def test_errors_name_the_cause_and_no_credential(broker, unused_port):
         assert secret not in "".join(traceback.format_exception(caught.value))
 
 
+async def test_telling_a_socket_that_has_just_been_reset_says_no(broker):
+    async with connected(broker.writer_url) as nc:
+        nc._transport._io_writer.transport.abort()
+        assert nc.is_connected
+        assert not await nc.tell("epochboard.peers.x", b"hello")
+
+
 async def test_any_of_several_urls_will_do(broker, unused_port):
     async with connected(f"127.0.0.1:{unused_port}, {broker.writer_url}") as nc:
         assert nc.is_connected

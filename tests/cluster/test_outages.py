@@ -1,16 +1,17 @@
 """What a cluster says during an outage is not taken for damage, and what is damage is not papered over."""
 
+import asyncio
 from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from epochboard.server.broker import jetstream
-from epochboard.server.broker.connection import Answer
+from epochboard.server.broker.connection import STALL_SECONDS, Answer
 from epochboard.server.connections import open_connection
 from epochboard.server.log import list_boards
 from epochboard.server.options import Options
-from epochboard.server.problems import LogDamaged
+from epochboard.server.problems import BrokerUnsuitable, LogDamaged
 from epochboard.server.service import running
 from tests.broker.support import running as running_broker
 
@@ -43,6 +44,24 @@ async def test_only_a_streams_leader_is_believed():
 async def test_a_new_log_waits_for_the_cluster_to_hear_from_its_nodes():
     node = Node({"error": {"code": 400, "err_code": 10005, "description": "no suitable peers"}}, {"total": 1})
     assert (await jetstream.call(node, "STREAM.CREATE.EPOCHBOARD_a")).error is None
+
+
+async def test_a_log_that_can_never_be_placed_is_refused_in_the_end(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(jetstream, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(jetstream.Backoff, "wait", lambda _: asyncio.sleep(0))
+
+    class Moving(Node):
+        stats, moved = {"reconnects": 0}, 0
+
+        async def move_if_stalled(self, since):
+            clock.now += 1
+            if clock.now - max(since, self.moved) > STALL_SECONDS:
+                self.moved, self.stats["reconnects"] = clock.now, self.stats["reconnects"] + 1
+
+    node = Moving(*[{"error": {"code": 400, "err_code": 10005, "description": "no suitable peers"}}] * 100)
+    with pytest.raises(BrokerUnsuitable, match="a node for each replica"):
+        await jetstream.call(node, "STREAM.CREATE.EPOCHBOARD_a")
 
 
 async def test_bad_news_counts_only_if_it_holds_without_a_break(monkeypatch):

@@ -104,7 +104,9 @@ class Connection(Client):
 
         It is written at once: `publish` leaves that to a task, which would wait behind the next batch's decisions.
         """
-        if not self.is_connected or self._transport is None:
+        writer = getattr(self._transport, "_io_writer", None)
+        # After a reset, and until the read loop has seen it, `writelines` fails in ways that differ by event loop.
+        if not self.is_connected or self._transport is None or (writer is not None and writer.is_closing()):
             return False
         if len(data) > self._max_payload:
             raise errors.MaxPayloadError

@@ -142,6 +142,7 @@ async def call(nc: Connection, endpoint: str, request: object = None, *, first_u
                 absent = error.err_code in _NOT_ENABLED
             elif error and error.err_code in NO_PLACE and nc.is_clustered and endpoint.startswith("STREAM.CREATE"):
                 # A cluster that has just elected its leader has not yet heard from every node.
+                since = time.monotonic()  # This node does answer, and leaving it would start the doubt afresh.
                 await doubt.insist(error.problem("place a new board's log, which needs a node for each replica"))
             # While a stream has no leader, any replica answers for it, however far behind it is.
             elif response.cluster is None or response.cluster.leader or not endpoint.startswith("STREAM.INFO"):
