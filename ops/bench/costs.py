@@ -36,9 +36,9 @@ async def _appends(url: str) -> list[list[object]]:
     ]
 
 
-async def _retraction(url: str, reach: int) -> list[object]:
+async def _retraction(url: str, reach: int, sample: int) -> float:
     """A fact, and fifty chains of commits on it, each commit reading the one before."""
-    async with connect(url, agent="bench", board=f"retraction-{reach}") as board:
+    async with connect(url, agent="bench", board=f"retraction-{reach}-{sample}") as board:
         fact = await board.put("fact", 1)
 
         async def chain(number: int) -> None:
@@ -52,31 +52,44 @@ async def _retraction(url: str, reach: int) -> list[object]:
         await board.history("none")
         began = time.perf_counter()
         reached = await board.retract(fact, reason="benchmark")
-        return [f"Retraction of {len(reached.commits):,} commits, ms", (time.perf_counter() - began) * 1e3]
+        await board.history("none")
+        if len(reached.commits) != reach + 1:
+            raise RuntimeError(f"The retraction reached {len(reached.commits)} commits, not {reach + 1}.")
+        return (time.perf_counter() - began) * 1e3
 
 
 async def _rate(url: str, seconds: float, bystanders: bool) -> float:
-    async def idle(board: Board, number: int) -> None:
-        async for _ in board.watch(f"quiet/{number}/"):
-            pass
+    async def idle(board: Board, number: int) -> object:
+        async for change in board.watch(f"quiet/{number}/"):
+            return change
+        raise RuntimeError("A watch ended.")
 
+    watches = []
     async with AsyncExitStack() as stack:
         if bystanders:
             board = await stack.enter_async_context(connect(url, agent="bystander"))
             open_turns = [board.turn() for _ in range(OPEN_TURNS)]
             await in_parallel(open_turns, lambda tx: tx.get(f"other/{tx.id}"))
-            for number in range(WATCHES):
-                stack.callback(asyncio.create_task(idle(board, number)).cancel)
+            watches = [asyncio.create_task(idle(board, number)) for number in range(WATCHES)]
         driver = await stack.enter_async_context(drivers.epochboard(url, 64))
         drive = partial(turns.drive, driver, 64)
         await drive(turns.WARM_UP_SECONDS)
-        return (await drive(seconds)).rate
+        rate = (await drive(seconds)).rate
+        # Each must have been waiting all along: it hears of a change now, and of none before.
+        if any(watch.done() for watch in watches):
+            raise RuntimeError("A watch was not idle.")
+        await in_parallel(range(len(watches)), lambda number: driver.put(f"quiet/{number}/key", "news"))
+        await asyncio.wait_for(asyncio.gather(*watches), 60)
+        return rate
 
 
 async def run(rounds: int, seconds: float) -> None:
     with stores.epochboard() as server:
         url = server.address
-        rows = [*await _appends(url), await _retraction(url, 1000), await _retraction(url, 10_000)]
+        rows = await _appends(url)
+        for reach in (1000, 10_000):
+            times = [await _retraction(url, reach, sample) for sample in range(rounds)]
+            rows.append([f"Retraction of a fact and {reach:,} commits on it, ms", median(times)])
         await turns.load("Epochboard", url)
         rates = [(await _rate(url, seconds, False), await _rate(url, seconds, True)) for _ in range(rounds)]
     alone, beside = map(median, zip(*rates, strict=True))

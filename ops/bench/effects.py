@@ -60,7 +60,8 @@ async def _dbos(url: str, seconds: float) -> float:
         for number in range(CALLS):
             await step(number)
 
-    DBOS(config={"name": "bench", "system_database_url": url, "run_admin_server": False, "log_level": "ERROR"})
+    quiet = {"run_admin_server": False, "log_level": "ERROR"}
+    DBOS(config={"name": "bench", "system_database_url": url, "sys_db_pool_size": AGENTS, **quiet})
     step, workflow = DBOS.step()(echo), DBOS.workflow()(saga)
     DBOS.launch()
     try:

@@ -64,6 +64,8 @@ class Pauses:
             await asyncio.sleep(0.02)
 
     def stop(self) -> float:
+        if self._task.done():
+            self._task.result()  # A probe that failed has measured nothing since.
         self._task.cancel()
         return self.longest * 1e3
 
@@ -114,7 +116,7 @@ async def _restart(folder: Path) -> list[list[object]]:
 
 async def _live_keys(count: int) -> list[list[object]]:
     rng = random.Random(0)
-    with stores.epochboard() as server:
+    with stores.scratch() as folder, stores.serve(folder) as server:
         async with connect(server.address, agent="bench") as board:
 
             async def hundred(start: int) -> None:
@@ -124,13 +126,15 @@ async def _live_keys(count: int) -> list[list[object]]:
 
             await in_parallel(range(0, count, 100), hundred, agents=4)
             await board.history("none")
-            # Enough commits to bring on a snapshot of all those keys.
+            snapshot = folder / "boards" / board.name / "snapshot"
+            snapshot.unlink(missing_ok=True)
             pauses = Pauses(board)
-            await in_parallel(range(count // 4), lambda number: board.put(f"live/{number:07}", number))
+            while not snapshot.exists():
+                await in_parallel(rng.sample(range(count), 1000), lambda n: board.put(f"live/{n:07}", turns.value(rng)))
             await board.history("none")
             return [
                 [f"Peak memory at {count:,} live keys of 256 bytes, MB", megabytes(server.pid, "VmHWM")],
-                ["Longest wait for a read while they are written and snapshotted, ms", pauses.stop()],
+                ["Longest wait for a read under load, until a snapshot of them is written, ms", pauses.stop()],
             ]
 
 

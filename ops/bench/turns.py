@@ -1,7 +1,7 @@
 """Turns a second, beside the stores that people would use instead.
 
-All stores run in one session, and take turns round by round. A refused turn is tried again, and only
-accepted ones count; a latency runs from a turn's first read to its acceptance.
+All stores run in one session, and take turns round by round, in a new order each time. A refused turn is
+tried again, and only accepted ones count; a latency runs from a turn's first read to its acceptance.
 """
 
 import asyncio
@@ -115,7 +115,7 @@ def run(names: Sequence[str], shapes: Sequence[str], rounds: int, seconds: float
         for shape in shapes:
             results: dict[str, list[Round]] = defaultdict(list)
             for _ in range(rounds):
-                for name, store in stores.items():
+                for name, store in random.sample(list(stores.items()), len(stores)):
                     results[name].append(_round(pool, name, store, shape, seconds))
             _report(shape, results)
             rates[_title(shape)] = {name: median(each.rate for each in done) for name, done in results.items()}
