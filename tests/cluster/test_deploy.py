@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from epochboard.client import Forbidden, Unavailable, connect
-from epochboard.ops.cluster import BROKER_READY, SERVING, clean_environment
+from epochboard.ops.cluster import BROKER_ENVIRONMENT, BROKER_READY, SERVING, clean_environment
 from epochboard.ops.members import Member
 from epochboard.server.broker import permissions
 from epochboard.server.broker.addresses import LOOPBACK, free_port
@@ -57,7 +57,8 @@ async def test_three_nodes_with_tls_serve_an_operator_and_an_agent(tmp_path, nat
         own |= {f'# {name}: "..."': f'{name}: "{password}"' for name, password in PASSWORDS.items()}
         (home / "site.conf").write_text(filled("site.conf.example", hosts | own))
         (home / "nats.conf").write_text(filled("nats.conf", {AGENTS: agent + AGENTS}))
-        members.append(Member(home.name, [nats_binary, "--config", home / "nats.conf"], {}, home / "log"))
+        command = [nats_binary, "--config", home / "nats.conf"]
+        members.append(Member(home.name, command, BROKER_ENVIRONMENT, home / "log"))
     lines = filled("epochboard.env.example", hosts | PASSWORDS | {"/etc/epochboard": tmp_path}).splitlines()
     env = dict(line.split("=", 1) for line in lines if not line.startswith("#"))
     unit = filled("epochboard.service", {"/var/lib/epochboard": tmp_path / "data"})

@@ -19,6 +19,8 @@ from epochboard.server.problems import ServerProblem
 
 SERVING = "Epochboard is serving"
 BROKER_READY = "Server is ready"
+BROKER_ENVIRONMENT = {"GOMAXPROCS": "1"}
+"""Spares nats-server 2.10 a race at its start that leaves a node mute: see the runbook."""
 
 Detour = Callable[[str, int], int]
 """Given who connects and a node's port, the port to use instead. Whoever tests the cluster can put a proxy there."""
@@ -69,7 +71,8 @@ class LocalCluster:
         routes = [self._detour(name, port) for port in self.nodes.route_ports if port != own]
         (home := self.path / name).mkdir(mode=0o700, exist_ok=True)
         write_atomically(home / "nats.conf", self.nodes.config(node, home, routes, self._detour(GOSSIP, own)))
-        return Member(name, [binary, "--config", home / "nats.conf"], {}, self.path / f"{name}.log", [lock])
+        command = binary, "--config", home / "nats.conf"
+        return Member(name, command, BROKER_ENVIRONMENT, self.path / f"{name}.log", [lock])
 
 
 @asynccontextmanager
