@@ -46,8 +46,9 @@ EARLY_REQUESTS = 64
 FULL_RETRY_SECONDS = 0.5
 OVERHEARD_CLIENTS = 10_000
 OVERHEARD_SECONDS = 5.0
-STALL_SECONDS = 1.0
-"""A leader that has stood still for so long may have been replaced."""
+STALL_SECONDS = 0.3
+"""A leader that has stood still for so long may have been replaced. It is far below the silence that its peers wait
+for, since they count from its last beat, which may be well before its last step."""
 _NO_ROOM = (
     "The server's disk is full, or its log has reached a size limit. "
     "The board takes up work again as soon as there is room."
