@@ -21,6 +21,8 @@ logger = structlog.get_logger(__name__)
 _MAGIC = f"epochboard snapshot {snapshots.VERSION}\n".encode()
 _FRAME = struct.Struct(">Q32s")
 """Before each chunk, its length and its SHA-256. An empty chunk ends the file."""
+SYNC_BYTES = 4 * 1024 * 1024
+"""It goes to disk in steps of this size. Synced all at once, a large one would hold up the log's fsync."""
 
 
 async def write(path: Path, position: Position, chunks: Iterator[bytes]) -> None:
@@ -29,11 +31,14 @@ async def write(path: Path, position: Position, chunks: Iterator[bytes]) -> None
     try:
         with draft.open("wb") as file:
             file.write(_MAGIC)
+            synced = 0
             for chunk in chain([msgspec.json.encode(position)], chunks, [b""]):
                 file.write(_FRAME.pack(len(chunk), hashlib.sha256(chunk).digest()) + chunk)
+                if not chunk or file.tell() - synced >= SYNC_BYTES:
+                    file.flush()
+                    await asyncio.to_thread(os.fsync, file.fileno())
+                    synced = file.tell()
                 await asyncio.sleep(0)
-            file.flush()
-            await asyncio.to_thread(os.fsync, file.fileno())
         await asyncio.to_thread(draft.replace, path)
     except OSError as error:
         logger.warning("snapshot_not_written", path=str(path), cause=error.strerror)
