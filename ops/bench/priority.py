@@ -19,6 +19,7 @@ from epochboard.client import Board, Conflict, Context, Overloaded, board_tool, 
 
 BACKGROUND_AGENTS = 1024
 THINK_SECONDS = 0.005
+INTERACTIVE_KEYS, BACKGROUND_KEYS = KEYS[:100], KEYS[100:]
 
 
 async def _turn(board: Board, rng: random.Random, keys: list[str]) -> None:
@@ -33,7 +34,7 @@ def _background(url: str, stop: Event, accepted: "Synchronized[int]", shed: "Syn
         while not stopping.is_set():
             try:
                 with suppress(Conflict):
-                    await _turn(board, rng, KEYS[100:])
+                    await _turn(board, rng, BACKGROUND_KEYS)
                     accepted.value += 1
             except Overloaded as overloaded:
                 shed.value += 1
@@ -66,7 +67,7 @@ async def _foreground(url: str, seconds: float) -> tuple[float, float, float]:
     async with connect(url, agent="chat", priority="interactive") as board:
         end = time.perf_counter() + seconds
         while (began := time.perf_counter()) < end:
-            await _turn(board, rng, KEYS[:100])
+            await _turn(board, rng, INTERACTIVE_KEYS)
             latencies.append(time.perf_counter() - began)
             await asyncio.sleep(THINK_SECONDS)
     async with connect(url, agent="saga") as board, board.worker(book):
