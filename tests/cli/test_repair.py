@@ -138,6 +138,14 @@ async def test_pause_holds_effects_until_unpause(cli, board, shop):
     assert await handle.result() == 1
 
 
+async def test_status_does_not_call_a_paused_board_fine(cli, board):
+    await board.put("k", 1)
+    await cli("pause")
+    shown = (await cli("status")).out
+    assert "epochboard unpause" in shown
+    assert "Nothing needs a person" not in shown
+
+
 @pytest.mark.parametrize("word", ["plain", "it's $HOME `x`", "caf\u00e9\u00a0'\\\u202e"])
 def test_a_quoted_word_survives_the_shell(word):
     quoted = shell_word(word)

@@ -79,8 +79,10 @@ def _show_board(board: str, running: bool, found: Status) -> None:
 
 
 def _show_attention(place: Place, found: Status) -> None:
+    if paused := found.settings.paused:
+        say(("Dispatch is paused: no new effect leaves until `epochboard unpause`.", "yellow"))
     if not (number := len(found.attention)):
-        return say(("Nothing needs a person.", "green"))
+        return say((f"Nothing {'else ' * paused}needs a person.", "green"))
     say(("1 thing needs a person:" if number == 1 else f"{number:,} things need a person, oldest first:", "bold red"))
     for each in found.attention:
         task = f", task {each.task}" if each.task and each.task != each.id else ""
