@@ -8,7 +8,6 @@ import asyncio
 import multiprocessing
 import random
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -113,7 +112,7 @@ def run(names: Sequence[str], shapes: Sequence[str], rounds: int, seconds: float
             else:
                 pool.submit(_load, name, stores[name].address).result()
         for shape in shapes:
-            results: dict[str, list[Round]] = defaultdict(list)
+            results: dict[str, list[Round]] = {name: [] for name in stores}
             for _ in range(rounds):
                 for name, store in random.sample(list(stores.items()), len(stores)):
                     results[name].append(_round(pool, name, store, shape, seconds))
