@@ -7,7 +7,6 @@ import sys
 from urllib.parse import urlsplit
 
 import pytest
-from structlog.testing import capture_logs
 
 from epochboard.server.broker import ManagedBroker
 from epochboard.server.broker.addresses import is_free
@@ -15,6 +14,7 @@ from epochboard.server.folder import DataFolder
 from epochboard.server.log import Log
 from epochboard.server.problems import BrokerFailed, BrokerUnsuitable
 from tests.broker.support import connected, eventually, running
+from tests.support.logs import capture_logs
 
 PARENT = """
 import asyncio, sys, threading

@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from structlog.testing import capture_logs
 
 from epochboard.client import (
     CausalCascade,
@@ -12,6 +11,7 @@ from epochboard.client import (
     connect,
 )
 from epochboard.schemas import reports
+from tests.support.logs import capture_logs
 from tests.turns.support import ask
 
 
