@@ -9,6 +9,8 @@ from contextlib import closing
 
 import pytest
 
+from epochboard.client import connect
+from epochboard.schemas.batches import Position
 from epochboard.server import embedded, integrity
 from epochboard.server.folder import DataFolder
 from epochboard.server.problems import LogDamaged
@@ -66,12 +68,39 @@ async def test_a_damaged_log_is_refused_with_what_to_do(data, tmp_path, harm):
     assert "default" in said and "Restore" in said and "backup" in said
 
 
-async def test_a_long_log_is_checked_while_it_is_served(data, monkeypatch):
+async def test_a_long_log_is_checked_while_it_is_served_and_once_damaged_is_served_no_more(data, monkeypatch):
     flip(blocks(data)[-1])
     monkeypatch.setattr(integrity, "EAGER_SECONDS", 0)
     with pytest.raises(LogDamaged, match="Restore"):
         async with asyncio.timeout(60), embedded(data) as server:
             await server.serve_forever()
+    with pytest.raises(LogDamaged, match="Restore"):
+        async with asyncio.timeout(60), embedded(data):
+            pytest.fail("It served, and would have acknowledged commits that a restore discards.")
+
+
+async def test_a_log_that_is_whole_again_is_served(data):
+    folder = DataFolder(data).board_dir("default")
+    integrity.note_damage(folder, Position())
+    async with serving(data) as board:
+        await board.put("k", 1)
+    assert not (folder / "damaged").exists()
+
+
+async def test_a_loss_that_only_the_running_server_saw_is_remembered(data):
+    beyond = Position(sequence=10_000, first_sequence=10_000, epoch=20_000)
+    integrity.note_damage(DataFolder(data).board_dir("default"), beyond)
+    assert "shorter than the one that its server saw" in await refusal_of_embedded(data)
+
+
+async def test_a_sound_board_can_be_backed_up_beside_a_damaged_one(data, tmp_path):
+    async with embedded(data) as server, connect(server.url, "a", "sound") as board:
+        await board.put("k", 1)
+    HARM["tail cut"](data)
+    await run("backup", tmp_path / "backup", "--data", data, "--board", "sound")
+    said = (await run("restore", tmp_path / "backup", "--data", tmp_path / "new")).out
+    assert f"epochboard unpause --data {tmp_path / 'new'} --board sound" in " ".join(said.split())
+    assert (await run("get", "k", "--data", tmp_path / "new", "--board", "sound")).out.strip() == "1"
 
 
 @pytest.mark.parametrize("met_by", ["report", "decision", "write"])

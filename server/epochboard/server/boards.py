@@ -25,7 +25,7 @@ from epochboard.server.host import EARLY_REQUESTS, Host, Surroundings
 from epochboard.server.log import Log, list_boards
 from epochboard.server.options import Options
 from epochboard.server.peers import SILENT_BEATS, Beat, Peers
-from epochboard.server.problems import LogDamaged, ServerProblem
+from epochboard.server.problems import LogDamaged, RestoreUnfinished, ServerProblem
 from epochboard.server.racing import first_of
 from epochboard.server.responses import Responder, answer
 
@@ -78,10 +78,16 @@ class Boards:
         await first_of(self._open_all(), asyncio.shield(self.failure))
 
     async def _open_all(self) -> None:
-        for board in await list_boards(self._writer):
-            await self._host(board, create=False)
+        for board in filter(self._is_wanted, await list_boards(self._writer)):
+            try:
+                await self._host(board, create=False)
+            except RestoreUnfinished as problem:
+                # On a shared broker a restore may well be under way, which must not keep the other boards down.
+                if self._around.broker is not None or board in self._folder.boards():
+                    raise
+                logger.error("board_not_opened", board=board, cause=str(problem))
         # A board that left files here and has no log has lost it. Opening it says so, instead of starting afresh.
-        for board in self._folder.boards():
+        for board in filter(self._is_wanted, self._folder.boards()):
             if board not in self.hosts and self._around.broker is None:
                 # An empty stream would pass for the board on every server that has no such files.
                 raise LogDamaged(
@@ -91,6 +97,9 @@ class Boards:
             await self._host(board, create=not self._options.read_only)
         for host in list(self.hosts.values()):
             await host.ready.wait()
+
+    def _is_wanted(self, board: str) -> bool:
+        return self._options.only in (None, board)
 
     async def stop(self) -> None:
         self._stopping = True

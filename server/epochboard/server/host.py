@@ -20,7 +20,7 @@ from typing import Literal
 import structlog
 
 from epochboard.projections.store import ProjectionDamaged, Projections
-from epochboard.schemas.batches import Stored, seal
+from epochboard.schemas.batches import Position, Stored, seal
 from epochboard.schemas.refusals import Refusal
 from epochboard.schemas.subjects import Sender
 from epochboard.schemas.wire import Answer
@@ -35,7 +35,7 @@ from epochboard.server.full_disk import naming_a_full_disk
 from epochboard.server.log import Deposed, Log
 from epochboard.server.meter import Meter
 from epochboard.server.options import Options
-from epochboard.server.problems import StorageFull
+from epochboard.server.problems import LogDamaged, StorageFull
 from epochboard.server.racing import first_of
 from epochboard.server.replica import Replica
 from epochboard.server.responses import Responder, answer
@@ -148,6 +148,10 @@ class Host:
                     await self._run_once(projections)
                 except Deposed:
                     self._logger.info("deposed")
+                except LogDamaged:
+                    if not self._around.options.read_only:
+                        integrity.note_damage(self._folder, self.replica.position if self.replica else Position())
+                    raise
                 except StorageFull:
                     if not self._stopping:
                         raise
@@ -178,7 +182,9 @@ class Host:
                 await replica.close(clean=self._clean and (self._stopping or self._resigning))
 
     async def _check(self, replica: Replica, may_serve: asyncio.Event) -> None:
-        """Ends only by raising. On a cluster nothing waits for it: reading may have to wait for absent nodes."""
+        """Ends only by raising. On a cluster, reading may have to wait for absent nodes, so serving goes ahead."""
+        if not self._checked:
+            self._checked = await integrity.check_if_noted(self._log, replica.position, self._folder)
         if self._checked or self._contested:
             may_serve.set()
         if not self._checked:

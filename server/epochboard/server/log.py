@@ -21,7 +21,7 @@ from epochboard.server.broker.connection import NO_RESPONDERS, Connection
 from epochboard.server.broker.cursor import Cursor
 from epochboard.server.broker.jetstream import ApiError, Backoff, Doubt
 from epochboard.server.broker.streams import RESTORING, stream_config, unsafe_settings
-from epochboard.server.problems import BrokerUnsuitable, LogDamaged
+from epochboard.server.problems import BrokerUnsuitable, LogDamaged, RestoreUnfinished
 
 logger = structlog.get_logger(__name__)
 
@@ -33,7 +33,6 @@ _HEADER_ROOM = 128
 _FOLDERS_IGNORE_CASE = sys.platform == "darwin"
 _SILENCES_PER_WARNING = 3
 _FEW_MESSAGES = 128
-_RESTORE = "Restore the board from a backup into an empty folder; see the runbook."
 
 
 class Deposed(Exception):
@@ -90,7 +89,7 @@ class Log:
         if found.error:
             raise found.error.problem(f"open the stream {stream}")
         if found.config.get("description") == RESTORING:
-            raise LogDamaged(f"The restore of the board {board} has not ended. Run `epochboard restore` again.")
+            raise RestoreUnfinished(f"The restore of the board {board} has not ended. Run `epochboard restore` again.")
         if wrong := unsafe_settings(found.config, board, replicas):
             raise BrokerUnsuitable(f"The stream {stream} could lose history: {'; '.join(wrong)}. Correct its settings.")
         return cls(nc, board)
@@ -102,6 +101,7 @@ class Log:
         nc, stream = _hardened(nc), stream_name(board)
         config = stream_config(board, replicas, restoring=True)
         await _refuse_twin(nc, board)
+        await _refuse_fewer_copies(nc, board, replicas)
         found = await jetstream.call(nc, f"STREAM.CREATE.{stream}", config, first_use=True)
         if found.error and found.error.err_code == jetstream.NAME_IN_USE:
             raise BrokerUnsuitable(
@@ -117,6 +117,13 @@ class Log:
     @property
     def max_message_bytes(self) -> int:
         return self._nc.max_payload - _HEADER_ROOM
+
+    @property
+    def remedy(self) -> str:
+        """What to do if it is damaged."""
+        if self._nc.is_clustered:
+            return "Other nodes may hold good copies: see the runbook before you restore from a backup."
+        return "Restore the board from a backup into an empty folder; see the runbook."
 
     async def append(self, data: bytes, after: int) -> None:
         """Return once message `after + 1` is known to be `data`.
@@ -227,7 +234,7 @@ class Log:
             if ack.seq and not (ack.seq == after + 1 and ack.stream == self._stream):
                 raise LogDamaged(
                     f"The broker stored message {after + 1} of {self._stream} as message {ack.seq} of "
-                    f"{ack.stream}, ignoring the fence. Check its subject mappings. {_RESTORE}"
+                    f"{ack.stream}, ignoring the fence. Check its subject mappings. {self.remedy}"
                 )
         elif not ack.error.may_pass and ack.error.err_code not in jetstream.WRONG_LAST_SEQUENCE:
             raise ack.error.problem(f"store message {after + 1} of the board {self.board}")
@@ -243,7 +250,7 @@ class Log:
                 damage = f"has lost message {after + 1}"
             else:
                 return
-            await doubt.insist(LogDamaged(f"The log of the board {self.board} {damage}. {_RESTORE}"))
+            await doubt.insist(LogDamaged(f"The log of the board {self.board} {damage}. {self.remedy}"))
 
     async def _call(self, endpoint: str, request: object = None) -> jetstream.Response:
         doubt = Doubt(self._nc)
@@ -253,7 +260,7 @@ class Log:
             if error is None or error.err_code == jetstream.NO_MESSAGE:
                 return response
             if error.err_code == jetstream.NO_STREAM:
-                await doubt.insist(LogDamaged(f"The stream {self._stream} is gone. {_RESTORE}"))
+                await doubt.insist(LogDamaged(f"The stream {self._stream} is gone. {self.remedy}"))
             else:
                 await doubt.insist(error.problem(f"read the stream {self._stream}"))
 
@@ -270,3 +277,12 @@ async def _refuse_twin(nc: Connection, board: str) -> None:
             raise BrokerUnsuitable(
                 f"The boards {board} and {other} would share a folder on this file system. Pick another name."
             )
+
+
+async def _refuse_fewer_copies(nc: Connection, board: str, replicas: int) -> None:
+    """Servers do not start while a log has fewer copies than they ask for, and the other logs show how many that is."""
+    others = [other for other in await list_boards(nc) if other != board] if nc.is_clustered else []
+    streams = [await jetstream.call(nc, f"STREAM.INFO.{stream_name(other)}") for other in others]
+    usual = min((each.config.get("num_replicas", 1) for each in streams if not each.error), default=1)
+    if replicas < usual:
+        raise BrokerUnsuitable(f"Every board here has {usual} copies or more. Restore with --replicas {usual}.")

@@ -32,5 +32,9 @@ class LogDamaged(ServerProblem):
     """The log no longer holds what it acknowledged."""
 
 
+class RestoreUnfinished(ServerProblem):
+    """The log holds only a part of a backup."""
+
+
 class StorageFull(ServerProblem):
     """The broker has no room for another batch, or the data folder none for its files."""

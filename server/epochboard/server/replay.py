@@ -8,8 +8,6 @@ from epochboard.schemas.batches import BrokenLog, Chain, NewerLog, Position, Sto
 from epochboard.server.log import Log
 from epochboard.server.problems import LogDamaged, ServerProblem
 
-_ADVICE = "Restore the board from a backup into an empty folder; see the runbook."
-
 
 async def batches(log: Log, chain: Chain, until: int | None) -> AsyncGenerator[list[Stored], None]:
     """The batches past where `chain` stands, through message `until`; with None, for ever."""
@@ -20,7 +18,7 @@ async def batches(log: Log, chain: Chain, until: int | None) -> AsyncGenerator[l
             except NewerLog as error:
                 raise _too_new(log, error) from None
             except BrokenLog as error:
-                raise LogDamaged(f"The log of the board {log.board} cannot be used: {error}. {_ADVICE}") from None
+                raise LogDamaged(f"The log of the board {log.board} cannot be used: {error}. {log.remedy}") from None
             if stored:
                 yield stored
             await asyncio.sleep(0)
@@ -35,7 +33,7 @@ async def require_position(log: Log, position: Position, witness: str) -> None:
         await doubt.insist(
             LogDamaged(
                 f"The log of the board {log.board} {fault} the one that its {witness} saw, which reached epoch "
-                f"{position.epoch}: commits that were acknowledged may be missing. {_ADVICE}"
+                f"{position.epoch}: commits that were acknowledged may be missing. {log.remedy}"
             )
         )
 

@@ -44,7 +44,7 @@ async def empty_log(path: Path, board: str, nats: str | None, replicas: int | No
         yield log
 
 
-async def project(path: Path) -> None:
+async def project(path: Path, board: str) -> None:
     """Builds a restored folder's projections. Without them, nothing would notice the loss of its log's end."""
-    async with running(path, Options(read_only=True)):
+    async with running(path, Options(read_only=True, only=board)):
         pass

@@ -42,7 +42,7 @@ async def look_or_wait(place: Place) -> AsyncIterator[Link]:
     deadline = monotonic() + place.timeout
     async with AsyncExitStack() as stack:
         while (link := await _running(stack, place, target, deadline)) is None:
-            if url := await _serve_read_only(stack, Path(target), deadline):
+            if url := await _serve_read_only(stack, Path(target), place.board or "default", deadline):
                 link = await stack.enter_async_context(_sessionless(place, url))
                 _READ_ONLY.add(link)
                 break
@@ -140,7 +140,7 @@ def _is_held(folder: Path) -> bool:
     return False
 
 
-async def _serve_read_only(stack: AsyncExitStack, folder: Path, deadline: float) -> str | None:
+async def _serve_read_only(stack: AsyncExitStack, folder: Path, board: str, deadline: float) -> str | None:
     """None if another process took the folder first."""
     from epochboard.ops.cli.logs import configure_logs
     from epochboard.server.options import Options
@@ -151,7 +151,7 @@ async def _serve_read_only(stack: AsyncExitStack, folder: Path, deadline: float)
         raise Failure(f"No server has run in {folder}. Start one with `{serve_command(folder)}`.")
     configure_logs("text", "warning", unless_configured=True)
     try:
-        return (await stack.enter_async_context(running(folder, Options(read_only=True)))).url
+        return (await stack.enter_async_context(running(folder, Options(read_only=True, only=board)))).url
     except FolderInUse:
         if monotonic() >= deadline:
             raise

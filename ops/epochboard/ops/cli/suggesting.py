@@ -7,15 +7,16 @@ from epochboard.ops.cli.output import note, shell_word
 
 
 def command_line(place: Place, arguments: Sequence[str]) -> str:
-    """`arguments` are a command, the thing that it acts on, and flags."""
-    name, subject, *flags = map(shell_word, arguments)
+    """`arguments` are a command, the thing that it acts on if there is one, and flags."""
+    name, *rest = map(shell_word, arguments)
+    subject, flags = rest[:1], rest[1:]
     if place.data is not None:
         flags += ["--data", shell_word(str(place.data))]
     if place.url is not None:
         flags += ["--url", '"$EPOCHBOARD_URL"']
     if place.board is not None:
         flags += ["--board", place.board]
-    words = [*flags, "--", subject] if arguments[1].startswith("-") else [subject, *flags]
+    words = [*flags, "--", *subject] if subject and arguments[1].startswith("-") else [*subject, *flags]
     return " ".join(["epochboard", name, *words])
 
 

@@ -12,6 +12,7 @@ from epochboard.ops.cli.failures import Failure, WrongUse
 from epochboard.ops.cli.options import AsJson, Data, Place, data_folder, user_name
 from epochboard.ops.cli.output import emit, say
 from epochboard.ops.cli.registry import command
+from epochboard.ops.cli.suggesting import command_line
 from epochboard.schemas.acts import Export, Exported
 
 File = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
@@ -83,9 +84,13 @@ async def restore(
             task = bar.add_task("Restoring", total=end.epoch)
             await backups.restore(file, log, end, settings, user_name(), lambda at: bar.update(task, completed=at))
     if nats is None:
-        await project(folder)
+        await project(folder, name)
     say(f"Restored the board {name!r} through epoch {end.epoch:,}. Dispatch is paused, with undos and confirms.")
     start = "`epochboard serve --nats URL`, unless servers run there already" if nats else f"`{serve_command(folder)}`"
     say(f"  1. Make sure that the old board is not being served anywhere. Start {start}.")
-    say("  2. Check `epochboard effects` and `epochboard obligations` against the world, which has moved on.")
-    say("  3. Issue agents' credentials again, and run `epochboard unpause`.")
+    place = Place(data=data, url=nats, board=name)
+    effects, obligations, unpause = (command_line(place, [each]) for each in ("effects", "obligations", "unpause"))
+    say(f"  2. Check `{effects}` and `{obligations}` against the world, which has moved on.")
+    say(f"  3. Issue agents' credentials again, and run `{unpause}`.")
+    if nats:
+        say("To paste these, set EPOCHBOARD_URL to the operator's URL.")

@@ -120,9 +120,12 @@ async def _pause(place: Place, actor: Actor, paused: bool, tool: str | None, as_
     # Pausing a mistyped board must not look as if it had stopped anything.
     async with act(place, actor, create=place.board in (None, "default")) as link:
         settings = await link.call(Pause(paused, tool or "", actor.reason), Settings)
+    where = f"on the board {link.sender.board!r}"
     if as_json:
         emit(settings)
     elif settings.paused:
-        say("Every tool is paused.", "" if paused else " `epochboard unpause` without a tool ends that.")
+        say(f"Every tool is paused {where}.", "" if paused else " `unpause` without a tool ends that.")
+    elif settings.paused_tools:
+        say(f"Paused {where}: {some(settings.paused_tools)}.")
     else:
-        say(f"Paused: {some(settings.paused_tools)}." if settings.paused_tools else "Nothing is paused.")
+        say(f"Nothing is paused {where} now.")

@@ -80,7 +80,7 @@ def _show_board(board: str, running: bool, found: Status) -> None:
 
 def _show_attention(place: Place, found: Status) -> None:
     if paused := found.settings.paused:
-        say(("Dispatch is paused: no new effect leaves until `epochboard unpause`.", "yellow"))
+        say((f"Dispatch is paused: no new effect leaves until `{command_line(place, ['unpause'])}`.", "yellow"))
     if not (number := len(found.attention)):
         return say((f"Nothing {'else ' * paused}needs a person.", "green"))
     say(("1 thing needs a person:" if number == 1 else f"{number:,} things need a person, oldest first:", "bold red"))
