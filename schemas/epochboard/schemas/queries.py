@@ -36,6 +36,8 @@ class Scan(Query, frozen=True):
     stale: bool | None = None
     task: Held | None = None
     """Narrows it to the task's grants too, to continue a turn's scan."""
+    limit: int = 0
+    """If positive, the most entries to give."""
 
 
 class Page(Shape, frozen=True):

@@ -124,9 +124,9 @@ async def event(link: Link, asked: Asked) -> object:
 
 
 async def entries(link: Link, asked: Asked) -> object:
-    page = await link.call(queries.Scan(asked.prefix, asked.after, asked.at), queries.Page)
-    rows = [replace(each, value=_preview(each.value)) for each in page.found[:ROWS]]
-    return {"at": page.at, "entries": rows, "next": rows[-1].key if page.found[ROWS:] else page.last}
+    page = await link.call(queries.Scan(asked.prefix, asked.after, asked.at, limit=ROWS), queries.Page)
+    rows = [replace(each, value=_preview(each.value)) for each in page.found]
+    return {"at": page.at, "entries": rows, "next": page.last}
 
 
 async def key(link: Link, asked: Asked) -> object:

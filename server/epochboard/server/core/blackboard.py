@@ -47,11 +47,11 @@ def _past_version(history: History, key: str, at: int) -> Version | None:
     return Version(key, Json(value), changes[-1].epoch, writes[-1].agent, last.origin, stale, bool(last.taint))
 
 
-def page(d: Decision, keys: Iterable[str], at: int, stale: bool | None = None) -> queries.Page:
+def page(d: Decision, keys: Iterable[str], at: int, stale: bool | None = None, limit: int = 0) -> queries.Page:
     found: list[Version] = []
     size, last = 0, None
     for count, key in enumerate(keys):
-        if size >= PAGE_BYTES or count >= PAGE_KEYS:
+        if size >= PAGE_BYTES or count >= PAGE_KEYS or 0 < limit <= len(found):
             return queries.Page(at, found, last)
         last = key
         if (entry := version(d, key, at)) and (stale is None or stale == entry.stale):
@@ -81,4 +81,4 @@ def scan(d: Decision, q: queries.Scan) -> queries.Page:
         keys = (key for part in parts for key in d.state.under(part, q.after))
     else:
         keys = (key for part in parts for key in d.history.keys(part, q.after, PAGE_KEYS + 1))
-    return page(d, keys, at, q.stale)
+    return page(d, keys, at, q.stale, q.limit)
