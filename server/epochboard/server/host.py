@@ -44,6 +44,7 @@ logger = structlog.get_logger(__name__)
 
 EARLY_REQUESTS = 64
 FULL_RETRY_SECONDS = 0.5
+GIVE_WAY_SECONDS = 0.01
 OVERHEARD_CLIENTS = 10_000
 OVERHEARD_SECONDS = 5.0
 STALL_SECONDS = 0.3
@@ -246,6 +247,8 @@ class Host:
             while not (self._stopping or self._resigning):
                 if not sequencer.busy:
                     await self._wake.wait()
+                if sequencer.can_wait(self._clock.now()):
+                    await self._give_way(sequencer)
                 self._wake.clear()
                 sequence = replica.sequence
                 await self._step(replica, sequencer, errands)
@@ -253,6 +256,14 @@ class Host:
                     await asyncio.sleep(0)  # Otherwise the append gave way to other work.
         finally:
             await errands.close()
+
+    async def _give_way(self, sequencer: Sequencer) -> None:
+        """Keeps the log free for an urgent call, which would otherwise always find a batch in flight before it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GIVE_WAY_SECONDS):
+                while sequencer.can_wait(self._clock.now()):
+                    self._wake.clear()
+                    await self._wake.wait()
 
     async def _announce_term(self) -> None:
         """A response with a new term makes a client send again at once whatever is unanswered."""

@@ -167,6 +167,17 @@ class Admission:
     def waiting(self, recovery_only: bool = False) -> int:
         return self._lanes["recovery"].calls if recovery_only else sum(map(_calls, self._lanes.values()))
 
+    def only_yielding(self, now: float) -> bool:
+        """Whether all that waits is background work, while interactive work is about."""
+        return self._about("interactive", now) and 0 < self._lanes["background"].calls == self.waiting()
+
+    def retry_after(self, lane: Lane, now: float) -> float:
+        """A queue that yields drains slowly, and refusing its callers again costs the work that it yields to."""
+        return 2.0 if lane == "background" and self._about("interactive", now) else 0.25
+
+    def _about(self, lane: Lane, now: float) -> bool:
+        return lane in self._last_seen and now - self._last_seen[lane] < URGENCY_SECONDS
+
     def take(self, now: float, recovery_only: bool) -> list[Pending]:
         taken = self._lanes["recovery"].take(BATCH_CALLS)
         if recovery_only:
@@ -176,5 +187,5 @@ class Admission:
             if calls := self._lanes[lane].take(YIELDING_CALLS[lane] if yields else BATCH_CALLS):
                 taken += calls
                 self._last_seen[lane] = now
-            yields = yields or (lane in self._last_seen and now - self._last_seen[lane] < URGENCY_SECONDS)
+            yields = yields or self._about(lane, now)
         return taken

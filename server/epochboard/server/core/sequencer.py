@@ -126,6 +126,11 @@ class Sequencer:
         waiting = self._admission.waiting(self._lagging) or self._turned_away or self._surveys
         return bool(waiting or self._opening or self._d.queries.due)
 
+    def can_wait(self, now: float) -> bool:
+        """Whether the next step would serve only work that yields, and so is better put off for a moment."""
+        others = self._surveys or self._opening or self._d.queries.due
+        return self._admission.only_yielding(now) and not others
+
     @property
     def _lagging(self) -> bool:
         return self.state.epoch - self._d.history.projected > MAX_LAG
@@ -153,7 +158,8 @@ class Sequencer:
         for pending in self._admission.offer(calls, len(data)):
             open_calls.remove(pending.identity)
             message = f"The board has more {pending.lane} work than it can take. Try again shortly."
-            self._turn_away(pending, Refusal("Overloaded", message, retry_after=0.25))
+            retry_after = self._admission.retry_after(pending.lane, now)
+            self._turn_away(pending, Refusal("Overloaded", message, retry_after=retry_after))
 
     def _turn_away(self, pending: Pending, refusal: Refusal) -> None:
         # Past the bound, silence: a client that is not flooding sends again.
