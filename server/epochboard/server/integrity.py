@@ -22,7 +22,7 @@ logger = structlog.get_logger(__name__)
 EAGER_SECONDS = 0.5
 """How long a start waits for the check."""
 EAGER_EPOCHS = 200_000
-"""A longer log would take more than that, so its start does not wait at all."""
+"""A longer log would take more than that, so its start does not wait for it."""
 SHARE = 0.1
 _NOTE = "damaged"
 """In the board's folder. It holds where the log ended, which the projections may not have reached."""
@@ -31,11 +31,10 @@ _NOTE = "damaged"
 async def check(log: Log, end: Position, may_serve: asyncio.Event) -> None:
     """Raises `LogDamaged` unless the chain leads from the first message to `end`, which its caller has compared."""
     started = resumed = time.monotonic()
-    if end.epoch > EAGER_EPOCHS:
-        may_serve.set()
+    eager = EAGER_SECONDS if end.epoch <= EAGER_EPOCHS else 0.0
     async with aclosing(replay.batches(log, Chain(Position()), end.sequence)) as chunks:
         async for _ in chunks:
-            if (now := time.monotonic()) - started > EAGER_SECONDS or may_serve.is_set():
+            if (now := time.monotonic()) - started > eager:
                 may_serve.set()
                 await asyncio.sleep(min(now - resumed, EAGER_SECONDS) * (1 / SHARE - 1))
             resumed = time.monotonic()

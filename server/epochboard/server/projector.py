@@ -64,7 +64,9 @@ class Projector:
 
     def _make_rows(self) -> None:
         batches, self._stored = self._stored, []
-        for stored in batches if self._fault is None else ():
+        if self._fault is not None:
+            return
+        for stored in batches:
             try:
                 self._gathering.add(stored)
             except Exception as error:

@@ -79,11 +79,16 @@ def _show_board(board: str, running: bool, found: Status) -> None:
 
 
 def _show_attention(place: Place, found: Status) -> None:
-    if paused := found.settings.paused:
+    paused, number = found.settings.paused, len(found.attention)
+    if not (paused or number):
+        return say(("Nothing needs a person.", "green"))
+    if paused:
         say((f"Dispatch is paused: no new effect leaves until `{command_line(place, ['unpause'])}`.", "yellow"))
-    if not (number := len(found.attention)):
-        return say((f"Nothing {'else ' * paused}needs a person.", "green"))
-    say(("1 thing needs a person:" if number == 1 else f"{number:,} things need a person, oldest first:", "bold red"))
+    if number:
+        heading = "1 thing needs a person:" if number == 1 else f"{number:,} things need a person, oldest first:"
+        say((heading, "bold red"))
+    else:
+        say(("Nothing else needs a person.", "green"))
     for each in found.attention:
         task = f", task {each.task}" if each.task and each.task != each.id else ""
         say()
