@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -172,6 +173,22 @@ async def test_readers_carry_on_across_a_swap(live, aside, log, deleted):
     again = await Projections.open(live.path)
     assert again.position == log.position
     await again.close()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It looks into /proc.")
+async def test_the_file_that_a_swap_replaced_is_freed_apart_from_it(live, aside, log):
+    def held():
+        return f"{live.path} (deleted)" in {str(each.resolve()) for each in Path("/proc/self/fd").iterdir()}
+
+    await aside.apply(Rows(varied(log)))
+    await live.replace_with(aside)
+    await live.apply(Rows(log.add(commit())))
+    assert held()
+    await live.free_replaced()
+    assert not held()
+    beside = await Projections.open(live.path)
+    assert beside.position == log.position
+    await beside.close()
 
 
 async def test_a_long_report_stalls_nothing_and_is_retried_after_a_swap(live, aside, log, monkeypatch):

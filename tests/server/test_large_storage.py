@@ -7,11 +7,11 @@ import pytest
 
 from epochboard.client import InvalidInput
 from epochboard.client.board import link_of
+from epochboard.projections import builder
 from epochboard.schemas.base import Ready
 from epochboard.schemas.limits import PIECE_BYTES
 from epochboard.schemas.wire import Upload
 from epochboard.server.compaction import rewrite
-from epochboard.server.replica import shadow
 from tests.client.test_large_values import small, text
 from tests.ops.cli.support import run
 from tests.server.faults.support import serving
@@ -104,7 +104,7 @@ async def test_values_that_are_written_during_compactions_all_arrive(board, join
 @pytest.mark.parametrize("first", ["is erased", "falls behind the horizon"])
 async def test_a_value_that_only_a_dropped_use_kept_through_a_forgetting_is_carried_again(board, first, monkeypatch):
     monkeypatch.setattr(rewrite, "BATCH_BYTES", 1)
-    monkeypatch.setattr(shadow, "TRANSACTION_EVENTS", 0)
+    monkeypatch.setattr(builder, "TRANSACTION_EVENTS", 0)
     await board.run(lambda tx: tx.put("first", small("terms")), subject="user:7")
     if first == "falls behind the horizon":
         await board.delete("first")

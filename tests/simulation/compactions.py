@@ -14,17 +14,19 @@ from tests.simulation.kernel import Future
 
 
 class Shadow:
+    helped = False
+
     def __init__(self, log):
         self.log, self.state, self.chain, self.batches = log, State(), Chain(Position()), []
 
     async def catch_up(self, until, give_way):
-        async for stored in reader.one_by_one(self.log, self.chain, until):
+        async for stored, _ in reader.one_by_one(self.log, self.chain, until):
             checkpoints.replay(self.state, stored.batch)
             self.batches.append(stored.batch)
 
-    async def follow(self, stored):
-        self.chain = Chain(stored.position)
-        self.batches.append(stored.batch)
+    async def follow(self, sealed, give_way):
+        self.chain = Chain(sealed.stored.position)
+        self.batches.append(sealed.stored.batch)
 
     async def write_rows(self):
         pass
@@ -42,7 +44,7 @@ class Pace:
     def hurry(self):
         pass
 
-    def quicken(self, times):
+    def close_in(self, behind):
         pass
 
 

@@ -52,7 +52,7 @@ def rewritten(plan, messages, meanwhile=lambda: None):
             list(rewrite.study(stored.batch))
         list(rewrite.settle())
         meanwhile()
-        batches = [batch for stored in read(messages) for batch in rewrite.carry(stored.batch)] + list(rewrite.flush())
+        batches = [batch for stored in read(messages) for batch in rewrite.carry(stored)] + list(rewrite.flush())
     written, position = [], Position()
     for batch in filter(None, batches):
         sealed, position = seal(replace(batch, previous=position.hash), position.sequence, position.origin)

@@ -3,7 +3,8 @@
 STEPS = {
     "the draft is made": "compaction.draft:Draft.append",
     "the copy is written": "replica.shadow:Shadow.catch_up",
-    "the copy is checked": "compaction.copy:Copy.commit",
+    "the copy is checked": "compaction.copy:Copy.catch_up",
+    "the copy has caught up": "compaction.copy:Copy.commit",
     "the old log names the new one": "replica.replica:Replica.continue_in",
     "the projections are swapped": "log.stream:Log.adopt",
     "the new log is adopted": "replica.replica:Replica.drop_old_files",

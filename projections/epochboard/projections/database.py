@@ -46,10 +46,12 @@ class OpenFile:
             self._idle.put(db)
 
     @classmethod
-    async def open(cls, path: Path) -> "OpenFile":
+    async def open(cls, path: Path, *, draft: bool = False) -> "OpenFile":
         await asyncio.to_thread(path.parent.mkdir, parents=True, exist_ok=True)
+        if draft:
+            await asyncio.to_thread(delete_files, path)
         try:
-            writer = await Writer.open(path)
+            writer = await Writer.open(path, draft=draft)
         except ProjectionDamaged as damage:
             log.warning("projections_discarded", path=str(path), reason=str(damage))
             await asyncio.to_thread(delete_files, path)

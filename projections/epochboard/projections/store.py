@@ -46,12 +46,18 @@ class Projections:
         self._lock = asyncio.Lock()
         self._comparisons: list[Comparison] = []
         self._scrubbing: asyncio.Task[None] | None = None
+        self._replaced: list[OpenFile] = []
         self._closed = False
 
     @classmethod
     async def open(cls, path: Path | str) -> "Projections":
         """A file that is damaged, or of another version, is discarded and started empty."""
         return cls(await OpenFile.open(Path(path)))
+
+    @classmethod
+    async def draft(cls, path: Path) -> "Projections":
+        """Empty ones that are only written, until they replace others. That costs less."""
+        return cls(await OpenFile.open(path, draft=True))
 
     @property
     def archive(self) -> Archive:
@@ -120,13 +126,19 @@ class Projections:
         return self.path
 
     async def replace_with(self, aside: "Projections") -> None:
-        """Swaps in `aside`, which must be on the same file system, and is consumed."""
+        """Swaps in `aside`, which must be on the same file system, and is consumed. Call `free_replaced` after it."""
         await self.finish_comparisons()
         await aside.finish_comparisons()
         await self._alone(partial(self._replace_with, aside))
 
+    async def free_replaced(self) -> None:
+        """The file system takes about a second to free two gigabytes. Nothing else has to wait for that."""
+        while self._replaced:
+            await asyncio.shield(self._replaced.pop().close())
+
     async def reset(self) -> None:
         await self._alone(lambda: self._swap(self._file.emptied))
+        await self.free_replaced()
 
     async def close(self) -> None:
         await self._alone(self._close)
@@ -186,7 +198,7 @@ class Projections:
         old = self._file
         self._file = await successor()
         self._announce()
-        await old.close()
+        self._replaced.append(old)
 
     async def _end_comparisons(self) -> None:
         while self._comparisons:
@@ -200,5 +212,6 @@ class Projections:
         if self._scrubbing is not None:
             self._scrubbing.cancel()
         await self._end_comparisons()
+        await self.free_replaced()
         self._file.archive_db.close()  # On its own thread, so that no look-up is under way.
         return await self._file.close()

@@ -28,13 +28,13 @@ TABLES = (
     *parts.TABLES,
 )
 _SCHEMA = ";\n".join(table.definition for table in TABLES)
-_STAMP = int(hashlib.sha256(f"{VERSION}{_SCHEMA}".encode()).hexdigest()[:7], 16)
+STAMP = int(hashlib.sha256(f"{VERSION}{_SCHEMA}".encode()).hexdigest()[:7], 16)
 _CHECKED_WHOLE_BYTES = 32 << 20
 """Checking every page of a larger file would delay a restart. Its damage is met when it is read."""
 
 _PRAGMAS = (
     "page_size = 8192",
-    "journal_mode = WAL",
+    "journal_mode = {journal}",
     "synchronous = NORMAL",
     # Always on: pages that split before a value is forgotten would otherwise keep a copy of it.
     "secure_delete = ON",
@@ -67,12 +67,16 @@ class Writer:
         """The files may still contain the bytes of something forgotten."""
 
     @classmethod
-    async def open(cls, path: Path) -> "Writer":
-        """Raises `ProjectionDamaged` if the file is damaged, or of another version."""
+    async def open(cls, path: Path, *, draft: bool = False) -> "Writer":
+        """Raises `ProjectionDamaged` if the file is damaged, or of another version.
+
+        A `draft` has no WAL, and so writes and syncs half as much. Nobody may read it, and a crash ruins it.
+        """
+        pragmas = "".join(f"PRAGMA {pragma};" for pragma in _PRAGMAS).format(journal="MEMORY" if draft else "WAL")
         writer = cls(await sql.connect_to_write(path))
         try:
             with sql.noticing_damage():
-                await writer.db.executescript("".join(f"PRAGMA {pragma};" for pragma in _PRAGMAS))
+                await writer.db.executescript(pragmas)
                 if not await sql.run(writer.db, "SELECT count(*) FROM sqlite_master"):
                     await writer._create()
                 writer.position = await writer._check(path)
@@ -84,12 +88,12 @@ class Writer:
         return writer
 
     async def _create(self) -> None:
-        await self.db.executescript(f"BEGIN; {_SCHEMA}; PRAGMA user_version = {_STAMP};")
+        await self.db.executescript(f"BEGIN; {_SCHEMA}; PRAGMA user_version = {STAMP};")
         await sql.run(self.db, "INSERT INTO position VALUES (1, ?)", (sql.encode(Position()),))
         await self.db.commit()
 
     async def _check(self, path: Path) -> Position:
-        if await sql.run(self.db, "PRAGMA user_version") != _STAMP:
+        if await sql.run(self.db, "PRAGMA user_version") != STAMP:
             raise ProjectionDamaged("the projections are of another version")
         size = (await asyncio.to_thread(path.stat)).st_size
         if size <= _CHECKED_WHOLE_BYTES and await sql.run(self.db, "PRAGMA quick_check(1)") != "ok":

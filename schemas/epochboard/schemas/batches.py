@@ -6,6 +6,7 @@ A compacted log begins with batches that hold its checkpoint, and the log that i
 
 import hashlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -142,6 +143,13 @@ class Stored(Shape, frozen=True):
     position: Position
     size: int = 0
     """About how many bytes it takes in the log."""
+
+
+class Sealed(NamedTuple):
+    """A batch, and its messages in the log."""
+
+    stored: Stored
+    messages: list[bytes]
 
 
 class _Versioned(Shape, frozen=True):

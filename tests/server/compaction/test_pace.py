@@ -13,7 +13,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, slept=0.0)
 
     async def sleep(seconds):
-        seconds = max(seconds, 0.001)
+        seconds = max(seconds, 0.00001)
         clock.now, clock.slept = clock.now + seconds, clock.slept + seconds
 
     monkeypatch.setattr(pace, "monotonic", lambda: clock.now)
@@ -21,12 +21,13 @@ def clock(monkeypatch):
     return clock
 
 
-async def share_taken(clock, epoch, times=1):
+async def share_taken(clock, epoch, behind=None):
     """In 20 s, of a board that logged 1,000 events a second before."""
-    paced = pace.Pace(lambda: int(epoch()), 1000)
-    paced.quicken(times)
+    clock.paced = paced = pace.Pace(lambda: int(epoch()), 1000)
+    if behind:
+        paced.close_in(behind)
     while clock.now < 20:
-        clock.now += 0.001
+        clock.now += 0.0001
         await paced.give_way()
     return 1 - clock.slept / clock.now
 
@@ -43,5 +44,20 @@ async def test_a_board_that_could_use_all_the_time_keeps_most_of_it(clock):
     assert await share_taken(clock, lambda: 1000 * clock.slept) < 0.25
 
 
-async def test_work_that_is_not_catching_up_takes_what_it_needs(clock):
-    assert 0.45 < await share_taken(clock, lambda: 1000 * clock.slept, times=2.5) < 0.55
+@pytest.mark.parametrize("speed", [1000, 4000])
+async def test_work_that_must_catch_up_takes_what_it_needs_and_no_more(clock, speed):
+    def behind():
+        return 100_000 + 1000 * clock.slept - speed * (clock.now - clock.slept)
+
+    needed = 1 / (1 + speed / (1000 * (1 + pace.GAIN)))
+    assert await share_taken(clock, lambda: 1000 * clock.slept, behind) == pytest.approx(needed, abs=0.04)
+    assert not clock.paced.losing
+
+
+async def test_work_that_falls_behind_whatever_it_takes_is_losing(clock):
+    await share_taken(clock, lambda: 1000 * clock.now, lambda: 100 * clock.now)
+    assert clock.paced.losing
+
+
+async def test_a_quiet_board_leaves_it_all_the_time(clock):
+    assert await share_taken(clock, lambda: 7) > 0.95

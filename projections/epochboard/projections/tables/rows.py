@@ -3,7 +3,7 @@
 What the tables hold depends only on the events, never on how they were grouped into transactions.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from epochboard.projections import sql
 from epochboard.projections.tables import blackboard, erasure, footprints, forgetting, journal, parts, records
@@ -43,6 +43,11 @@ class Rows:
             self.add(stored)
 
     def add(self, stored: Stored) -> None:
+        for _ in self.adding(stored):
+            pass
+
+    def adding(self, stored: Stored) -> Iterator[None]:
+        """Yields where its caller may give way to other work. A compacted log's batches hold many steps."""
         batch = stored.batch
         if self.size:
             _require_next(self.position, batch.epoch, batch.previous)
@@ -54,8 +59,10 @@ class Rows:
         self._parts.add(batch.epoch, batch.parts)
         for relic in batch.relics():
             self._add_events(relic.epoch, relic.time, [relic.event])
+            yield
         for step in batch.steps():
             self._add_events(step.epoch, step.time, step.events)
+            yield
 
     def _add_events(self, first: int, at: float, events: list[Event]) -> None:
         time = repr(float(at))

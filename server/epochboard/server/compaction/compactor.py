@@ -7,7 +7,7 @@ whoever opens the board finishes what is left.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from secrets import token_hex
 from time import monotonic
@@ -16,6 +16,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from epochboard.projections.helper import HelperFailed
 from epochboard.schemas.admin import Compaction
 from epochboard.schemas.records import Erasure
 from epochboard.schemas.refusals import refuse
@@ -43,6 +44,8 @@ ATTEMPTS = 5
 LEAD_SHARE = 0.75
 """Of the time that the last compaction took, how much the next one is expected to take at least."""
 KEEP_UP_SECONDS = 0.1
+HELPED_BYTES, HELPED_RATE = 4 << 20, 1000
+"""A shorter log is projected sooner than a process starts. At fewer events a second the loop has time to spare."""
 _REMEMBERED = 256
 
 
@@ -71,7 +74,7 @@ class Compactor:
         """The compaction that has not made its plan yet."""
         self._asked: dict[str, _Run] = {}
         self._halt: tuple[asyncio.Event, asyncio.Event] | None = None
-        self._in_doubt = self._tidied = False
+        self._in_doubt = self._tidied = self._may_be_helped = False
         self._look_at = self._took = 0.0
         self._logger = logger.bind(board=replica.log.board)
 
@@ -172,10 +175,15 @@ class Compactor:
         return min(LEAD_SHARE * self._took, (self._replica.state.settings.retention or 0.0) / 2)
 
     async def _try_often(self, lead: float) -> Compaction:
+        self._may_be_helped = True
         for _ in range(ATTEMPTS - 1):
-            with suppress(Outrun):
+            try:
                 return await self._compact(lead)
-            lead = 0.0
+            except Outrun:
+                lead = 0.0
+            except HelperFailed as failure:
+                self._logger.warning("compaction_helper_failed", cause=str(failure))
+                self._may_be_helped = False
         return await self._compact(lead)
 
     @asynccontextmanager
@@ -199,13 +207,17 @@ class Compactor:
             rate = planning.recent_rate(replica.state, replica.history, self._now())
             expected = snapshots.capture(replica.state)
         self._logger.info("compaction_started", epoch=plan.through.epoch, bytes=before)
-        async with self._drafting(plan.through.term) as (draft, shadow):
+        helped = self._may_be_helped and before >= HELPED_BYTES and rate >= HELPED_RATE
+        async with self._drafting(plan.through.term, helped) as (draft, shadow):
             with closing(Rewrite(plan)) as rewrite:
                 copy = Copy(replica, rewrite, draft, shadow, Pace(lambda: replica.state.epoch, rate))
                 await copy.make(plan, expected)
                 self._took = monotonic() - started
                 while self._now() < planned_for:
                     await asyncio.sleep(KEEP_UP_SECONDS)
+                    await copy.catch_up()
+                if shadow.helped:
+                    await copy.relieve_helper()
                     await copy.catch_up()
                 await self._switch(copy)
         await draft.log.adopt()
@@ -216,11 +228,11 @@ class Compactor:
         return Compaction(True, origin.generation, origin.horizon, before, after, seconds)
 
     @asynccontextmanager
-    async def _drafting(self, term: int) -> AsyncIterator[tuple[Draft, Shadow]]:
+    async def _drafting(self, term: int, helped: bool) -> AsyncIterator[tuple[Draft, Shadow]]:
         """If the block fails, the draft goes. If it is cancelled, or may have committed, the next term sees to that."""
         log = await self._replica.log.draft(term, token_hex(4))
         try:
-            shadow = await Shadow.open(log, self._replica.folder / files.ASIDE)
+            shadow = await Shadow.open(log, self._replica.folder / files.ASIDE, helped=helped)
             try:
                 yield Draft(log), shadow
             finally:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
-from epochboard.schemas.batches import Batch, Chain, Position, Stored, continuation
+from epochboard.schemas.batches import Batch, Chain, Position, Sealed, Stored, continuation
 from epochboard.server.compaction import comparison, planning
 from epochboard.server.compaction.draft import Draft
 from epochboard.server.compaction.pace import Pace
@@ -18,8 +18,6 @@ from epochboard.server.replica.shadow import Shadow
 NEAR_EPOCHS = 600
 NEAR_MESSAGES = 100
 """The board stands still only while the last few are carried."""
-GAIN = 0.7
-"""Each round of catching up is to leave at most this share of what the round before left."""
 
 
 class Copy:
@@ -34,23 +32,26 @@ class Copy:
         """Returns once it has passed the check, and is only a little behind."""
         pace = self._pace
         async with aclosing(self._read(Chain(Position()), plan.through)) as batches:
-            async for batch in batches:
-                await pace.run(self._rewrite.study(batch))
+            async for stored in batches:
+                await pace.run(self._rewrite.study(stored.batch))
         await pace.run(self._rewrite.settle())
         await self._carry(plan.through)
         await self._check(expected)
         await self.catch_up()
 
     async def catch_up(self) -> None:
-        replica, behind = self._replica, 0
+        replica = self._replica
+        self._pace.close_in(self._behind)
         while True:
             await self._shadow.write_rows()
-            before, behind = behind, replica.position.epoch - self._chain.position.epoch
-            if behind <= NEAR_EPOCHS and replica.sequence - self._chain.sequence <= NEAR_MESSAGES:
+            if self._behind() <= NEAR_EPOCHS and replica.sequence - self._chain.sequence <= NEAR_MESSAGES:
                 return
-            if behind > GAIN * before > 0:
-                self._pace.quicken(behind / (GAIN * before))
             await self._carry(replica.position)
+
+    async def relieve_helper(self) -> None:
+        """A helper cannot make the board give way to it. So it may never catch up, and no standstill waits for it."""
+        await self._shadow.relieve_helper()
+        self._pace.close_in(self._behind)
 
     async def finish(self) -> None:
         """The board must stand still from here until `commit` has returned."""
@@ -65,17 +66,20 @@ class Copy:
         await replica.log.append(continuation(self._draft.log.generation.stream), replica.sequence)
         await replica.continue_in(self._shadow)
 
-    async def _read(self, chain: Chain, end: Position) -> AsyncGenerator[Batch, None]:
+    def _behind(self) -> int:
+        return self._replica.position.epoch - self._chain.position.epoch
+
+    async def _read(self, chain: Chain, end: Position) -> AsyncGenerator[Stored, None]:
         async with aclosing(reader.one_by_one(self._replica.log, chain, end.sequence)) as batches:
-            async for stored in batches:
-                yield stored.batch
+            async for stored, _ in batches:
+                yield stored
         if chain.position != end:
             raise BrokenInvariant(f"the log that was read is not the one that is served, at epoch {end.epoch}")
 
     async def _carry(self, end: Position) -> None:
         async with aclosing(self._read(self._chain, end)) as batches:
-            async for batch in batches:
-                await self._store(self._rewrite.carry(batch))
+            async for stored in batches:
+                await self._store(self._rewrite.carry(stored))
         await self._store(self._rewrite.flush())
 
     async def _check(self, expected: Iterator[bytes]) -> None:
@@ -88,15 +92,20 @@ class Copy:
             await self._pace.give_way()
         self._checked = True
 
-    async def _appended(self, stored: Stored) -> None:
-        if self._checked:
-            await self._shadow.follow(stored)
-
     async def _store(self, batches: Iterator[Batch | None]) -> None:
+        draft = self._draft
         for batch in batches:
             if batch is not None:
-                async for part in self._values.needed_by(batch):
-                    await self._appended(await self._draft.append_part(part))
+                sealed, before = draft.seal(batch), draft.position
+                async for part in self._values.needed_by(sealed):
+                    await self._append(draft.seal_part(part))
                     await self._pace.give_way()
-                await self._appended(await self._draft.append(batch))
+                await self._append(sealed if draft.position == before else draft.seal(batch))
             await self._pace.give_way()
+
+    async def _append(self, sealed: Sealed) -> None:
+        await self._draft.append(sealed)
+        if self._checked:
+            await self._shadow.follow(sealed, self._pace.give_way)
+            if self._shadow.helped and self._pace.losing:
+                await self.relieve_helper()

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from epochboard.schemas.batches import FORMAT, Batch, Position, Stored, seal
+from epochboard.schemas.batches import FORMAT, Batch, Position, Sealed, Stored, seal
 from epochboard.schemas.large import Part
 from epochboard.server.log.stream import Log
 
@@ -12,14 +12,17 @@ class Draft:
         self.log = log
         self.position = Position()
 
-    async def append(self, batch: Batch) -> Stored:
+    def seal(self, batch: Batch) -> Sealed:
+        """As the next batch. That holds only until another is appended."""
         last = self.position
         messages, position = seal(batch := replace(batch, previous=last.hash), last.sequence, last.origin)
-        for after, message in enumerate(messages, last.sequence):
-            await self.log.append(message, after)
-        self.position = position
-        return Stored(batch, position, sum(map(len, messages)))
+        return Sealed(Stored(batch, position, sum(map(len, messages))), messages)
 
-    async def append_part(self, part: Part) -> Stored:
+    def seal_part(self, part: Part) -> Sealed:
         last = self.position
-        return await self.append(Batch(FORMAT, last.term, last.epoch + 1, last.time, "", [], parts=[part]))
+        return self.seal(Batch(FORMAT, last.term, last.epoch + 1, last.time, "", [], parts=[part]))
+
+    async def append(self, sealed: Sealed) -> None:
+        for after, message in enumerate(sealed.messages, self.position.sequence):
+            await self.log.append(message, after)
+        self.position = sealed.stored.position

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from epochboard.schemas.batches import FORMAT, Batch, Cut, Position
+from epochboard.schemas.batches import FORMAT, Batch, Cut, Position, Stored
 from epochboard.schemas.checkpoint import Entry, Head, Item, Relic, Swept
 from epochboard.server.compaction.sieve import Sieve
 from epochboard.server.core.model import checkpoints
@@ -79,12 +79,13 @@ class Rewrite:
     def settle(self) -> Work[None]:
         return self._sieve.settle(self._state)
 
-    def carry(self, batch: Batch) -> Iterator[Batch | None]:
+    def carry(self, stored: Stored) -> Iterator[Batch | None]:
         """None only says that it is a good moment to give way to other work."""
         if not self._begun:
             self._begun, through = True, self._plan.through
             yield self._part([Head(through.origin.generation + 1, through.epoch, through.hash)])
-        for step in map(self._plan.scrub, batch.steps()):
+        size = stored.size // max(1, len(stored.batch.cuts))
+        for step in map(self._plan.scrub, stored.batch.steps()):
             if self._folded:
                 self._folded -= 1
                 for each in (*step.relics(), *step.logged()):
@@ -92,7 +93,7 @@ class Rewrite:
                         yield self._keep(Relic(each.epoch, each.time, event))
             else:
                 yield from self._finish_checkpoint()
-                yield from self._merge(step)
+                yield from self._merge(step, size)
             yield None
 
     def flush(self) -> Iterator[Batch | None]:
@@ -119,10 +120,9 @@ class Rewrite:
     def _part(self, items: list[Item]) -> Batch:
         return Batch(FORMAT, self._state.term, self.horizon + 1, self._state.time, "", [], checkpoint=items)
 
-    def _merge(self, step: Batch) -> Iterator[Batch | None]:
+    def _merge(self, step: Batch, size: int) -> Iterator[Batch | None]:
         if self.horizon and step.epoch > self._plan.through.epoch and any(map(self._sieve.lacks, step.events)):
             raise Outrun(f"What was logged at epoch {step.epoch} needs something from before epoch {self.horizon}.")
-        size = len(_encode((step.events, step.receipts))) + 32
         if self._size + size > BATCH_BYTES:
             yield from self.flush()
         self._steps.append(step)

@@ -363,11 +363,11 @@ class Sieve:
 
     def lacks(self, event: Event) -> bool:
         """Whether an event that was logged since the sieve settled refers to something that it has dropped."""
-        if isinstance(event, Retracted):
+        if type(event) is Committed:
+            return any(self._one(_DROPPED, need) for need in _handed(event)) if event.handed else False
+        if type(event) is Retracted:
             return any(commit <= self._horizon for commit in event.commits)
-        if isinstance(event, Committed):
-            return any(self._one(_DROPPED, need) for need in _handed(event))
-        if not isinstance(event, RecordEvent):
+        if type(event) is events.WasRead or not isinstance(event, RecordEvent):  # `isinstance` is slow to say no.
             return False
         return any(self._one(_DROPPED, need) for need in _of_later(self._horizon, event.record))
 

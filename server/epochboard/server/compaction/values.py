@@ -11,7 +11,7 @@ import msgspec
 from epochboard.projections.store import ProjectionDamaged
 from epochboard.schemas import large
 from epochboard.schemas.base import Json
-from epochboard.schemas.batches import Batch
+from epochboard.schemas.batches import Sealed
 from epochboard.schemas.events import Committed, Forgot, KeyEvent
 from epochboard.server.replica.replica import Replica
 
@@ -26,8 +26,9 @@ class Values:
         """By hash, the values that the new log's projections are sure to have, each with what holds it there."""
         self._held_by: dict[Holder, set[str]] = {}
 
-    async def needed_by(self, batch: Batch) -> AsyncIterator[large.Part]:
-        values = large.references(msgspec.json.encode(batch))
+    async def needed_by(self, sealed: Sealed) -> AsyncIterator[large.Part]:
+        batch, whole = sealed.stored.batch, len(sealed.messages) == 1
+        values = large.references(sealed.messages[0] if whole else msgspec.json.encode(batch))
         for value in values:
             if value.large not in self._carried and await self._is_there(value):
                 self._carried[value.large] = set()

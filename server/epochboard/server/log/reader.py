@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 import msgspec
 
 from epochboard.schemas.base import UNREADABLE
-from epochboard.schemas.batches import FORMAT, BrokenLog, Chain, NewerLog, Position, Stored, continued_in
+from epochboard.schemas.batches import FORMAT, BrokenLog, Chain, NewerLog, Position, Sealed, Stored, continued_in
 from epochboard.schemas.boards import Sleep
 from epochboard.server.errors import LogDamaged, ServerProblem
 from epochboard.server.log.stream import Log, Superseded
@@ -48,13 +48,16 @@ def _slices(messages: list[tuple[int, bytes]]) -> Iterator[list[tuple[int, bytes
             start, size = end, 0
 
 
-async def one_by_one(log: Log, chain: Chain, until: int) -> AsyncGenerator[Stored, None]:
+async def one_by_one(log: Log, chain: Chain, until: int) -> AsyncGenerator[Sealed, None]:
     """Likewise, but it decodes each only when it is asked for it."""
+    fed: list[bytes] = []
     async with aclosing(log.read(chain.sequence, until=until)) as chunks:
         async for messages in chunks:
             for sequence, data in messages:
+                fed.append(data)
                 if stored := _feed(log, chain, sequence, data):
-                    yield stored
+                    yield Sealed(stored, fed)
+                    fed = []
 
 
 def _feed(log: Log, chain: Chain, sequence: int, message: bytes) -> Stored | None:

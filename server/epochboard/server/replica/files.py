@@ -62,6 +62,7 @@ async def _rebuild(log: Log, folder: Path, projections: Projections) -> tuple[St
         reader.require_reach(log, shadow.chain.position, projections.position, "projections")
         with anyio.CancelScope(shield=True):
             await shadow.replace(projections)
+            await projections.free_replaced()
     finally:
         await shadow.discard()
     return shadow.state, shadow.chain.position

@@ -71,9 +71,8 @@ class Rebuild:
         except ProjectionDamaged as damage:
             return [f"the projections' file is damaged: {damage}"]
         finally:
-            if not swapped:
-                with anyio.CancelScope(shield=True):
-                    await aside.discard()
+            with anyio.CancelScope(shield=True):
+                await (live.free_replaced() if swapped else aside.discard())
 
     async def _catch_up(self, aside: Projections, until: int) -> None:
         rows, paused = Rows(), 0

@@ -101,6 +101,7 @@ class Replica:
 
     async def drop_old_files(self) -> None:
         """What is left to do after `continue_in`, and need not hold up the board."""
+        await self.projector.projections.free_replaced()
         await self._snapshots.discard()
         await asyncio.to_thread(files.note_stream, self.folder, self.log.generation)
         self.files_origin = self.position.origin

@@ -1,58 +1,93 @@
 """A second copy of a board, loaded from a log that has replaced the one in use, or is about to."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
 from contextlib import aclosing
 from pathlib import Path
 
 import anyio
 
-from epochboard.projections.store import Projections, Rows
-from epochboard.schemas.batches import Chain, Position, Stored
+from epochboard.projections.builder import Builder, GiveWay
+from epochboard.projections.helper import Helper, HelperFailed
+from epochboard.projections.store import Projections
+from epochboard.projections.writer import delete_files
+from epochboard.schemas.batches import Chain, Position, Sealed
 from epochboard.server.core.model import checkpoints
-from epochboard.server.core.model.state import State
+from epochboard.server.core.model.state import BrokenInvariant, State
 from epochboard.server.log import reader
 from epochboard.server.log.stream import Log
-from epochboard.server.replica.projector import TRANSACTION_EVENTS
+
+MOST_HELPERS = 2
+"""At once, for all boards. Each takes the memory of an interpreter."""
+_helpers: set[Helper] = set()
 
 
 class Shadow:
-    def __init__(self, log: Log, projections: Projections) -> None:
+    def __init__(self, log: Log, path: Path, builder: Builder | Helper) -> None:
         self.log, self.state, self.chain = log, State(), Chain(Position())
-        self._projections, self._rows = projections, Rows()
+        self._path, self._builder = path, builder
 
     @classmethod
-    async def open(cls, log: Log, path: Path) -> "Shadow":
-        """Its caller ends it, with `replace` or `discard`."""
+    async def open(cls, log: Log, path: Path, *, helped: bool = False) -> "Shadow":
+        """Its caller ends it, with `discard`. If it is `helped`, another process may begin its projections."""
         with anyio.CancelScope(shield=True):
-            projections = await Projections.open(path)
-            await projections.reset()
-        return cls(log, projections)
+            if helped and len(_helpers) < MOST_HELPERS:
+                _helpers.add(helper := await Helper.start(path))
+                return cls(log, path, helper)
+            projections = await Projections.draft(path)
+        return cls(log, path, Builder(projections))
 
-    async def catch_up(self, until: int, give_way: Callable[[], Awaitable[None]]) -> None:
+    @property
+    def helped(self) -> bool:
+        return isinstance(self._builder, Helper)
+
+    async def catch_up(self, until: int, give_way: GiveWay) -> None:
         async with aclosing(reader.one_by_one(self.log, self.chain, until)) as batches:
-            async for stored in batches:
-                checkpoints.replay(self.state, stored.batch)
-                await self._project(stored)
+            async for sealed in batches:
+                checkpoints.replay(self.state, sealed.stored.batch)
                 await give_way()
+                await self._project(sealed, give_way)
 
-    async def follow(self, stored: Stored) -> None:
+    async def follow(self, sealed: Sealed, give_way: GiveWay) -> None:
         """Takes a batch from its writer. Only the projections go on, so the state is let go."""
-        self.state, self.chain = State(), Chain(stored.position)
-        await self._project(stored)
+        self.state, self.chain = State(), Chain(sealed.stored.position)
+        await self._project(sealed, give_way)
 
-    async def _project(self, stored: Stored) -> None:
-        self._rows.add(stored)
-        if self._rows.size >= 2 * TRANSACTION_EVENTS:
-            await self.write_rows()
+    async def _project(self, sealed: Sealed, give_way: GiveWay) -> None:
+        if isinstance(builder := self._builder, Builder):
+            await builder.add(sealed.stored, give_way)
+        else:
+            await builder.add(sealed.messages)
+            if builder.starved:
+                await self.relieve_helper()
 
     async def write_rows(self) -> None:
-        rows, self._rows = self._rows, Rows()
-        await self._projections.apply(rows)
+        await self._builder.write_rows()
+
+    async def relieve_helper(self) -> None:
+        """This process goes on from where the helper has come, if there is one."""
+        if isinstance(helper := self._builder, Helper):
+            await helper.finish()
+            await _end(helper)
+            with anyio.CancelScope(shield=True):
+                self._builder = builder = Builder(await Projections.open(self._path))
+            if builder.projections.position != self.chain.position:
+                raise HelperFailed("left a file that does not end where the new log does")
 
     async def replace(self, live: Projections) -> None:
-        await self.write_rows()
-        await live.replace_with(self._projections)
+        if not isinstance(builder := self._builder, Builder):
+            raise BrokenInvariant("the new projections are still with their helper")
+        await builder.write_rows()
+        await live.replace_with(builder.projections)
 
     async def discard(self) -> None:
         with anyio.CancelScope(shield=True):
-            await self._projections.discard()
+            if isinstance(self._builder, Builder):
+                await self._builder.projections.discard()
+            else:
+                await _end(self._builder)
+                await asyncio.to_thread(delete_files, self._path)
+
+
+async def _end(helper: Helper) -> None:
+    _helpers.discard(helper)
+    await helper.end()
