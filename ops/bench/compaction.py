@@ -3,8 +3,10 @@
 import asyncio
 import random
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 from bench import stores
 from bench.drivers import KEYS, VALUE_BYTES
@@ -18,6 +20,8 @@ STEADY_RATE = 1000
 """Turns a second."""
 PERIODS = 10
 SAMPLE_SECONDS = 0.05
+ROUNDS = 5
+PLAN_SECONDS = 1.0
 
 
 class Turns:
@@ -49,7 +53,7 @@ class Turns:
 
         await asyncio.gather(*(agent() for _ in range(AGENTS)))
 
-    async def rate_during(self, work: "asyncio.Future[object]") -> float:
+    async def rate_during(self, work: Awaitable[object]) -> float:
         began, before = time.perf_counter(), self.count
         await work
         return (self.count - before) / (time.perf_counter() - began)
@@ -93,35 +97,41 @@ async def _steady(retention: float) -> list[list[object]]:
             ]
 
 
-async def _saturated(retention: float) -> list[list[object]]:
+async def _saturated(retention: float) -> list[float]:
     with stores.scratch() as folder, stores.serve(folder) as server:
         async with connect(server.address, agent="bench") as board:
             turns = Turns(board)
             await turns.load()
             running = asyncio.create_task(turns.run(None))
-            before = await turns.rate_during(asyncio.ensure_future(asyncio.sleep(2 * retention)))
+            before = await turns.rate_during(asyncio.sleep(2 * retention))
             await board.configure(retention=retention)
             pauses, compaction = Pauses(board), asyncio.ensure_future(board.compact())
-            during = await turns.rate_during(asyncio.ensure_future(asyncio.wait([compaction])))
+            during = await turns.rate_during(asyncio.gather(compaction, _allow_no_other(board)))
             longest = pauses.stop()
-            await board.configure(retention=None)
-            after = await turns.rate_during(asyncio.ensure_future(asyncio.sleep(retention)))
+            after = await turns.rate_during(asyncio.sleep(2 * retention))
             running.cancel()
-            usual = (2 * before + after) / 3
-            return [
-                [f"Turns a second of {AGENTS} agents that never rest, before and after a compaction", usual],
-                ["During it, as a share of that", during / usual],
-                ["It took, s", compaction.result().seconds],
-                ["Longest wait for a read during it, ms", longest],
-            ]
+            if not (done := compaction.result()).horizon or done.generation != 1:
+                raise RuntimeError(f"One compaction was to drop some history, but the outcome is {done}.")
+            return [before, during, after, 2 * during / (before + after), done.seconds, longest]
+
+
+async def _allow_no_other(board: Board) -> None:
+    """Once the plan is made. The next compaction would start at once, and slow the turns that are to be compared."""
+    await asyncio.sleep(PLAN_SECONDS)
+    await board.configure(retention=None)
 
 
 async def disk(retention: float) -> None:
     table("Disk under steady load", ["Measure", "Figure"], await _steady(retention))
 
 
-async def rate(retention: float) -> None:
-    table("A compaction under full load", ["Measure", "Figure"], await _saturated(retention))
+async def rate(retention: float, rounds: int = ROUNDS) -> None:
+    """A round is long enough for the machine's speed to drift, so there are several."""
+    done = [await _saturated(retention) for _ in range(rounds)]
+    header = ["Round", "Turns a second before", "During", "After", "Share kept", "Seconds", "Longest wait, ms"]
+    rows = [[number, *each] for number, each in enumerate(done, 1)]
+    title = f"A compaction beside {AGENTS} agents that never rest"
+    table(title, header, [*rows, ["Median", *map(median, zip(*done, strict=True))]])
 
 
 async def run(retention: float) -> None:
