@@ -18,7 +18,7 @@ from epochboard.schemas.batches import Stored
 logger = structlog.get_logger(__name__)
 
 LINGER_SECONDS = 0.25
-TRANSACTION_EVENTS = 1500
+TRANSACTION_EVENTS = 3000
 """Larger transactions cost a little less, but writing one out delays the log's fsync for longer."""
 BULK_EVENTS = 15_000
 """For when the projections are behind."""
