@@ -1,11 +1,15 @@
-"""Searching files for text, also where the broker has compressed it."""
+"""Searching files for text, also where the broker or the server has compressed it."""
 
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from epochboard.server.log.packing import DICTIONARY
+
 _S2 = b"\xff\x06\x00\x00S2sTwO"
+_PACKED = b"(?s)x." + re.escape(zlib.adler32(DICTIONARY).to_bytes(4))
 
 
 def search(pattern: str, *paths: Path) -> Iterator[tuple[Path, str]]:
@@ -14,7 +18,17 @@ def search(pattern: str, *paths: Path) -> Iterator[tuple[Path, str]]:
         with suppress(FileNotFoundError, IsADirectoryError):
             data = file.read_bytes()
             data += _inflated(data[data.index(_S2) :]) if _S2 in data else b""
+            data += _unpacked(data)
             yield from ((file, found.decode()) for found in set(re.findall(pattern.encode(), data)))
+
+
+def _unpacked(data: bytes) -> bytes:
+    """The messages of a replicated log, wherever they lie. A Raft log has them too."""
+    found = []
+    for start in re.finditer(_PACKED, data):
+        with suppress(zlib.error):
+            found.append(zlib.decompressobj(zdict=DICTIONARY).decompress(memoryview(data)[start.start() :][: 1 << 20]))
+    return b"".join(found)
 
 
 def _inflated(stream: bytes) -> bytearray:

@@ -176,7 +176,7 @@ class Compaction(Shape, frozen=True, omit_defaults=False):
     horizon: int = 0
     bytes_before: int = 0
     bytes_after: int = 0
-    """The log's size, before the broker compresses it."""
+    """The log's size, before compression."""
     seconds: float = 0.0
 
 

@@ -155,3 +155,14 @@ async def test_a_node_that_crashes_comes_back_with_the_same_copy_as_the_others(c
             await node.says(BROKER_READY)
             await progress()
             await until(lambda: len(found := copies()) == 3 and len(set(found)) == 1, timeout=30)
+
+
+async def test_a_replicated_log_is_compressed_all_the_same(cluster):
+    async with connect(cluster.path, "ann", "packed", timeout=60) as board:
+        for number in range(10):
+            await board.put(f"k/{number}", f"the same {number} again " * 1000)
+        done = await board.compact()
+        assert min(done.bytes_before, done.bytes_after) > 170_000
+        assert await board.get("k/9") == "the same 9 again " * 1000
+    blocks = list(cluster.path.glob("broker-*/**/EPOCHBOARD_packed*/msgs/*.blk"))
+    assert blocks and max(each.stat().st_size for each in blocks) < 20_000

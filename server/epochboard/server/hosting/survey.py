@@ -14,6 +14,7 @@ import anyio
 from epochboard.server.folder import DataFolder
 from epochboard.server.hosting.roster import Roster
 from epochboard.server.log.generations import Generation
+from epochboard.server.log.packing import unpack
 from epochboard.server.log.reader import sleep_note
 from epochboard.server.replica.files import stream_of
 from epochboard.server.transport import jetstream
@@ -46,7 +47,7 @@ async def _look_at(stream: Generation, roster: Roster, folder: DataFolder, write
     found = await jetstream.attempt(writer, f"STREAM.MSG.GET.{stream.stream}", {"last_by_subj": stream.subject})
     if roster.slots.get(slot.board) is not slot or slot.board in roster.loaded or slot.loaded_at != before:
         return True
-    sleep = sleep_note(found.message.data) if found else None
+    sleep = sleep_note(unpack(found.message.data)) if found else None
     if sleep is not None and slot.failure is None and not _is_outdated(folder.board_dir(slot.board), stream):
         roster.lay_down(slot, sleep)
     elif found is not None:

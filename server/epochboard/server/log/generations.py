@@ -10,6 +10,7 @@ from typing import Literal
 
 from epochboard.schemas.subjects import LOGS, STREAM_PREFIX, log_subject, stream_name
 from epochboard.server.errors import LogDamaged
+from epochboard.server.log import packing
 from epochboard.server.transport import jetstream
 from epochboard.server.transport.connection import Connection
 
@@ -91,7 +92,7 @@ async def by_board(nc: Connection) -> dict[str, Generation]:
 async def last_message(nc: Connection, generation: Generation) -> bytes:
     """Empty if there is none."""
     found = await jetstream.call(nc, f"STREAM.MSG.GET.{generation.stream}", {"last_by_subj": generation.subject})
-    return found.message.data
+    return packing.unpack(found.message.data)
 
 
 async def latest(nc: Connection, board: str) -> tuple[Generation, jetstream.Response] | None:

@@ -8,7 +8,7 @@ No `Nats-Msg-Id` is sent, because a 2.10 cluster can acknowledge its retry witho
 
 import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
@@ -18,7 +18,7 @@ from nats.aio.client import Client
 from epochboard.schemas.batches import continued_in
 from epochboard.schemas.subjects import is_name
 from epochboard.server.errors import BrokerUnsuitable, LogDamaged, RestoreUnfinished, StorageFull
-from epochboard.server.log import generations, nodes
+from epochboard.server.log import generations, nodes, packing
 from epochboard.server.log.consumer import Cursor
 from epochboard.server.log.generations import Generation
 from epochboard.server.log.stream_config import RESTORING, compression, stream_config, unsafe_settings
@@ -39,6 +39,7 @@ _LONE_TIMEOUT = 0.2
 _STALL_SECONDS = 2.0
 _IGNORED_APPENDS = 3
 _FEW_MESSAGES = 128
+_PART_BYTES = 512 * 1024
 
 
 class Deposed(Exception):
@@ -66,7 +67,15 @@ async def list_boards(nc: Client) -> list[str]:
 class Log:
     """Every method waits out an absent broker for as long as it takes, and can be cancelled."""
 
-    def __init__(self, nc: Connection, board: str, generation: Generation | None = None, replicas: int = 1) -> None:
+    def __init__(
+        self,
+        nc: Connection,
+        board: str,
+        generation: Generation | None = None,
+        replicas: int = 1,
+        *,
+        packs: bool = False,
+    ) -> None:
         self.board = board
         self.generation = generation or Generation(board)
         self._nc, self._replicas = nc, replicas
@@ -75,6 +84,9 @@ class Log:
         self._ignored: tuple[int, int] | None = None
         self._times_ignored = 0
         self._unanswered_since: float | None = None
+        self._packs = packs
+        self._latest: tuple[int, int | None] = 0, None
+        """The last message that it has seen, and what packing has saved up to there, if that one is packed."""
 
     @classmethod
     async def open(cls, nc: Client, board: str, *, replicas: int = 1, create: bool) -> "Log | None":
@@ -91,11 +103,12 @@ class Log:
                 await _create(nc, generations.first_after(board, generation), replicas)
                 continue
             _require_usable(generation, found, replicas)
-            log = cls(nc, board, generation, replicas)
+            copies = found.config.get("num_replicas", 1)
+            log = cls(nc, board, generation, replicas, packs=copies > 1)
             # A compaction was cut short after its commit point.
             successor = Generation.parse(continued_in(await generations.last_message(nc, generation)))
             if successor is None:
-                wanted = compression(found.config.get("num_replicas", 1))
+                wanted = compression(copies)
                 if found.config.get("compression", "none") != wanted["compression"]:
                     # One try: a cluster that has no leader for its settings can still serve the log.
                     await jetstream.attempt(nc, f"STREAM.UPDATE.{generation.stream}", found.config | wanted)
@@ -120,7 +133,7 @@ class Log:
                 "Restore into an empty folder, or under another name with --board."
             )
         if not found.error:
-            yield cls(nc, board, generation, replicas)
+            yield cls(nc, board, generation, replicas, packs=replicas > 1)
             found = await jetstream.call(nc, f"STREAM.UPDATE.{stream}", stream_config(generation, replicas))
         if found.error:
             raise found.error.problem(f"restore the stream {stream}")
@@ -136,7 +149,7 @@ class Log:
         found = await jetstream.call(self._nc, f"STREAM.CREATE.{generation.stream}", config)
         if found.error:
             raise found.error.problem(f"create the stream {generation.stream}")
-        return Log(self._nc, self.board, generation, self._replicas)
+        return Log(self._nc, self.board, generation, self._replicas, packs=config["num_replicas"] > 1)
 
     async def adopt(self) -> None:
         """Marks a draft as the log, once the log before names it. Only then can that one be deleted."""
@@ -175,7 +188,7 @@ class Log:
 
     async def size(self) -> int:
         """In bytes, before compression."""
-        return (await self._call("STREAM.INFO")).state.bytes
+        return (await self._call("STREAM.INFO")).state.bytes + (self._latest[1] or 0)
 
     @property
     def max_message_bytes(self) -> int:
@@ -205,10 +218,12 @@ class Log:
             raise RuntimeError("a second append in flight would get past the fence")
         self._appending = True
         try:
-            ack = await self._send(data, after)
+            message = await self._packed(data)
+            ack = await self._send(message, after)
             if not self._confirms(ack, after):
                 self._unanswered_since = time.monotonic()
-                await self._resolve(data, after, ack)
+                await self._resolve(message, after, ack)
+            self._latest = after + 1, packing.saved_through(message) or 0
         finally:
             self._unanswered_since = None
             self._appending = False
@@ -224,7 +239,7 @@ class Log:
         if sequence < 1:
             return None
         response = await self._call("STREAM.MSG.GET", {"seq": sequence})
-        return None if response.error else response.message.data
+        return None if response.error else self._unpacked(sequence, response.message.data)
 
     async def read(self, after: int, *, until: int | None = None) -> AsyncGenerator[list[tuple[int, bytes]], None]:
         """Every message past `after`, once and in order, in chunks that are never empty.
@@ -244,7 +259,8 @@ class Log:
                 while (chunk := await cursor.next_chunk()) is not None:
                     if chunk:
                         after, backoff = chunk[-1][0], Backoff()
-                        yield chunk
+                        for some in self._unpacked_in_parts(chunk):
+                            yield some
                         if after == until:
                             return
                     elif await self.last_sequence() != after:
@@ -259,6 +275,26 @@ class Log:
             else:
                 refusals = Doubt(self._nc)
                 await backoff.wait()
+
+    async def _packed(self, data: bytes) -> bytes:
+        """A writer's first stays as it is unless it follows a packed one, so that release 0.1 can read its format."""
+        if not self._packs or (saved := self._latest[1]) is None:
+            return data
+        return packed if len(packed := await packing.pack(data, saved)) <= self.max_message_bytes else data
+
+    def _unpacked(self, sequence: int, message: bytes) -> bytes:
+        if sequence > self._latest[0]:
+            self._latest = sequence, packing.saved_through(message)
+        return packing.unpack(message)
+
+    def _unpacked_in_parts(self, chunk: list[tuple[int, bytes]]) -> Iterator[list[tuple[int, bytes]]]:
+        """A chunk can unpack to a thousand times its size."""
+        part, size = [], 0
+        for sequence, message in chunk:
+            part.append((sequence, data := self._unpacked(sequence, message)))
+            if (size := size + len(data)) >= _PART_BYTES or sequence == chunk[-1][0]:
+                yield part
+                part, size = [], 0
 
     def _short_of_nodes(self, error: ApiError) -> bool:
         return self._nc.is_clustered and error.err_code in jetstream.NO_PLACE
@@ -295,7 +331,7 @@ class Log:
                 else:
                     self._raise_if_final(ack, after)
                     await backoff.wait()
-            elif stored == data:
+            elif stored == packing.unpack(data):
                 return
             else:
                 raise Deposed(f"Another server wrote message {after + 1} of the board {self.board}.")

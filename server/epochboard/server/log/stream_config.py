@@ -29,7 +29,7 @@ def compression(replicas: int) -> dict[str, str]:
     """The broker compresses each block of a stream's file once it is full. That is safe only with one replica.
 
     After a crash, nats-server 2.15.1 cuts a replica back to its last Raft snapshot, compresses the block that it cut,
-    and then appends to it as if it had not. Nothing in that block can be read again.
+    and then appends to it as if it had not. Nothing in that block can be read again. There, `packing` does the job.
     """
     return {"compression": "s2" if replicas == 1 else "none"}
 
