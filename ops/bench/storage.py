@@ -11,7 +11,9 @@ from bench import stores
 from bench.drivers import KEYS, VALUE_BYTES
 from bench.measure import in_parallel, megabytes, table
 from epochboard.client import Conflict, connect
+from epochboard.ops.cluster import local_cluster
 
+AGENTS = 64
 MIB = 1 << 20
 TEXT = " ".join(" ".join(topics.values()).split()).encode("ascii", "ignore").decode()
 """Real prose that every Python has: its language reference."""
@@ -29,31 +31,41 @@ def noise(rng: random.Random, size: int) -> str:
     return base64.b64encode(rng.randbytes(size * 3 // 4)).decode()[:size]
 
 
-def _disk(folder: Path) -> list[int]:
+def _disk(folder: Path, parts: tuple[str, str] = ("nats", "boards")) -> list[int]:
     """The broker's bytes, and the server's."""
-    return [sum(f.stat().st_size for f in (folder / part).rglob("*") if f.is_file()) for part in ("nats", "boards")]
+    return [sum(f.stat().st_size for f in (folder / part).rglob("*") if f.is_file()) for part in parts]
 
 
-async def _turns(commits: int, agents: int) -> list[object]:
-    """The whole folder counts: also the live keys' snapshot, and the broker's last block, which is not compressed."""
+async def _commit(target: str | Path, commits: int) -> None:
     rng = random.Random(0)
+    async with connect(target, agent="bench") as board:
+
+        async def turn(number: int) -> None:
+            first, second = rng.sample(KEYS, 2)
+            while True:
+                with suppress(Conflict):
+                    async with board.turn() as tx:
+                        await tx.get_many((first, second))
+                        tx.put(first, prose(rng, VALUE_BYTES))
+                    return
+
+        await in_parallel(range(commits), turn, AGENTS)
+        await board.history("none")
+
+
+async def _turns(commits: int, replicated: bool) -> list[object]:
+    """The whole folder counts: also the live keys' snapshot, and the broker's last block, which is not compressed."""
     with stores.scratch() as folder:
-        with stores.serve(folder) as server:
-            async with connect(server.address, agent="bench") as board:
-
-                async def turn(number: int) -> None:
-                    first, second = rng.sample(KEYS, 2)
-                    while True:
-                        with suppress(Conflict):
-                            async with board.turn() as tx:
-                                await tx.get_many((first, second))
-                                tx.put(first, prose(rng, VALUE_BYTES))
-                            return
-
-                await in_parallel(range(commits), turn, agents)
-                await board.history("none")
-        log, rest = (size // commits for size in _disk(folder))
-    return [agents, commits, log, rest, log + rest]
+        if replicated:
+            async with local_cluster(folder, servers=1):
+                await _commit(folder, commits)
+            sizes = _disk(folder, ("broker-1", "server-1"))
+        else:
+            with stores.serve(folder) as server:
+                await _commit(server.address, commits)
+            sizes = _disk(folder)
+    log, rest = (size // commits for size in sizes)
+    return ["One of three" if replicated else "The only one", AGENTS, commits, log, rest, log + rest]
 
 
 async def _values(make: Callable[[random.Random, int], str], size: int, count: int) -> list[object]:
@@ -79,8 +91,8 @@ async def _values(make: Callable[[random.Random, int], str], size: int, count: i
 
 
 async def run_turns(commits: int) -> None:
-    rows = [await _turns(commits, 64)]
-    table("Bytes of disk a turn", ["Agents", "Turns", "Log", "Projections and snapshot", "In all"], rows)
+    rows = [await _turns(commits, replicated) for replicated in (False, True)]
+    table("Bytes of disk a turn", ["Copy", "Agents", "Turns", "Log", "Projections and snapshot", "In all"], rows)
 
 
 async def run_values(total: int) -> None:
