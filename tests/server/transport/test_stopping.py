@@ -50,6 +50,19 @@ async def test_closing_while_it_reconnects_can_be_cancelled(tmp_path, nats_binar
     assert False not in outcomes
 
 
+@pytest.mark.parametrize("ticks", range(4))
+async def test_closing_as_a_reconnect_begins_makes_up_no_cancellation(broker, ticks):
+    connection = await open_connection(broker.writer_url, name="test")
+    # Its socket's end comes late, so that the reconnect is still waiting for it.
+    connection._transport.close = lambda: None
+    await connection._process_op_err(OSError())
+    for _ in range(ticks):
+        await asyncio.sleep(0)
+    closing = asyncio.create_task(connection.close())
+    await asyncio.wait([closing])
+    assert not closing.cancelled() and connection.is_closed
+
+
 async def test_a_stop_that_is_cancelled_leaves_no_host_running(tmp_path, monkeypatch):
     stopping, before = asyncio.Event(), asyncio.all_tasks()
     monkeypatch.setattr(Host, "stop", lambda _: stopping.set())

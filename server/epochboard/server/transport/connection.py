@@ -55,15 +55,19 @@ def status_of(headers: bytes) -> int:
 @contextmanager
 def _keeping_cancellation() -> Iterator[None]:
     """nats-py catches CancelledError, as `wait_for` can before Python 3.12. A loop that lost it would never end."""
-    task = asyncio.current_task()
-    before = task.cancelling() if task else 0
+    before = _cancellations()
     try:
         yield
     except Exception:
-        if not (task and task.cancelling() > before):
+        if _cancellations() <= before:
             raise
-    if task and task.cancelling() > before:
+    if _cancellations() > before:
         raise asyncio.CancelledError
+
+
+def _cancellations() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
 
 
 class Connection(Dialer):
@@ -186,12 +190,17 @@ class Connection(Dialer):
         self._finished = True
         self._interrupt()
         self._set_alarm(math.inf)
+        cancellations = _cancellations()
         try:
             async with asyncio.timeout(_CLOSE_TIMEOUT):
                 with _keeping_cancellation():
                     await super().close()
         except (OSError, RuntimeError, errors.Error):
             pass
+        except asyncio.CancelledError:
+            # nats-py cancels a reconnect, and with it the future of the socket's closing, which it then awaits.
+            if _cancellations() > cancellations:
+                raise
         finally:
             if self._transport:
                 with suppress(OSError, RuntimeError):
