@@ -133,8 +133,9 @@ class Projections:
 
     async def free_replaced(self) -> None:
         """The file system takes about a second to free two gigabytes. Nothing else has to wait for that."""
-        while self._replaced:
-            await asyncio.shield(self._replaced.pop().close())
+        with anyio.CancelScope(shield=True):
+            while self._replaced:
+                await self._replaced.pop().close()
 
     async def reset(self) -> None:
         await self._alone(lambda: self._swap(self._file.emptied))

@@ -220,8 +220,11 @@ class Compactor:
                     await copy.relieve_helper()
                     await copy.catch_up()
                 await self._switch(copy)
-        await draft.log.adopt()
-        await replica.drop_old_files()
+        self._tidied = False
+        try:
+            await draft.log.adopt()
+        finally:
+            await replica.drop_old_files()  # Nothing else in this term would, and erasures wait for it.
         await self._tidy()
         origin, after, seconds = draft.position.origin, await draft.log.size(), monotonic() - started
         self._logger.info("compaction_finished", horizon=origin.horizon, bytes=after, seconds=round(seconds, 3))

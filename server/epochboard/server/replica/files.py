@@ -35,6 +35,7 @@ def note_stream(folder: Path, generation: Generation) -> None:
 
 async def load(log: Log, folder: Path, projections: Projections) -> tuple[State, Position]:
     """Where a replay can start from. Afterwards every file is of this log."""
+    await projections.free_replaced()  # The last term may have ended just after a swap.
     noted = await asyncio.to_thread(stream_of, folder, log.board)
     await asyncio.to_thread(_delete, folder, f"{ASIDE}*", f"{SNAPSHOT}.*")
     if noted.born < log.generation.born:
