@@ -138,7 +138,7 @@ def _main(path: Path) -> None:
 
 
 async def _obey(server: BufferedRWPair, path: Path) -> None:
-    """It leaves its file when the server dies, since that name may be the next server's by then."""
+    """If the server dies, the next one deletes the file."""
     builder, chain = Builder(await Projections.draft(path)), Chain(Position())
     while header := server.read(_HEADER.size):
         order, length = _HEADER.unpack(header)

@@ -10,6 +10,7 @@ import pytest
 from epochboard.client import connect
 from epochboard.projections import helper
 from epochboard.projections.helper import Helper, HelperFailed
+from epochboard.projections.store import Projections
 from epochboard.server.compaction import compactor, rewrite
 from epochboard.server.compaction.pace import Pace
 from epochboard.server.replica import shadow
@@ -83,6 +84,24 @@ async def test_past_their_limit_a_board_does_without(helpers, board, monkeypatch
     monkeypatch.setattr(shadow, "MOST_HELPERS", 0)
     await compacts_whole(board)
     assert not helpers
+
+
+async def test_the_limit_holds_for_boards_that_begin_at_once(helpers, tmp_path):
+    shadows = await asyncio.gather(*(shadow.Shadow.open(None, tmp_path / name, helped=True) for name in "abcd"))
+    await asyncio.gather(*(each.discard() for each in shadows))
+    assert len(helpers) == shadow.MOST_HELPERS
+
+
+async def test_one_that_outlives_its_server_leaves_the_next_servers_file_alone(helpers, tmp_path):
+    orphan = await shadow.Shadow.open(None, tmp_path / "aside.sqlite", helped=True)
+    successor = await Projections.open(tmp_path / "aside.sqlite")
+    try:
+        await orphan.write_rows()
+        await successor.hand_over()
+    finally:
+        await orphan.discard()
+        await successor.discard()
+    assert not list(tmp_path.glob("aside*"))
 
 
 async def test_the_server_goes_on_from_where_a_starved_one_has_come(helpers, board, monkeypatch):

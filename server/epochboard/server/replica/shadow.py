@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing
 from pathlib import Path
+from secrets import token_hex
 
 import anyio
 
@@ -18,7 +19,8 @@ from epochboard.server.log.stream import Log
 
 MOST_HELPERS = 2
 """At once, for all boards. Each takes the memory of an interpreter."""
-_helpers: set[Helper] = set()
+_helpers: set[Path] = set()
+"""Their files."""
 
 
 class Shadow:
@@ -31,8 +33,13 @@ class Shadow:
         """Its caller ends it, with `discard`. If it is `helped`, another process may begin its projections."""
         with anyio.CancelScope(shield=True):
             if helped and len(_helpers) < MOST_HELPERS:
-                _helpers.add(helper := await Helper.start(path))
-                return cls(log, path, helper)
+                # A name of its own: a helper that gets no CPU time may outlive its server, and act on a last order.
+                _helpers.add(path := path.with_name(f"{path.name}.{token_hex(4)}"))
+                try:
+                    return cls(log, path, await Helper.start(path))
+                except BaseException:
+                    _helpers.discard(path)
+                    raise
             projections = await Projections.draft(path)
         return cls(log, path, Builder(projections))
 
@@ -67,7 +74,7 @@ class Shadow:
         """This process goes on from where the helper has come, if there is one."""
         if isinstance(helper := self._builder, Helper):
             await helper.finish()
-            await _end(helper)
+            await self._end(helper)
             with anyio.CancelScope(shield=True):
                 self._builder = builder = Builder(await Projections.open(self._path))
             if builder.projections.position != self.chain.position:
@@ -84,10 +91,9 @@ class Shadow:
             if isinstance(self._builder, Builder):
                 await self._builder.projections.discard()
             else:
-                await _end(self._builder)
+                await self._end(self._builder)
                 await asyncio.to_thread(delete_files, self._path)
 
-
-async def _end(helper: Helper) -> None:
-    _helpers.discard(helper)
-    await helper.end()
+    async def _end(self, helper: Helper) -> None:
+        _helpers.discard(self._path)
+        await helper.end()
