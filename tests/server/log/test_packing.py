@@ -47,6 +47,26 @@ async def test_its_size_is_that_before_packing_also_for_the_next_writer(log, wri
     assert (await log.size() - 100_000, await following.size()) == pytest.approx((400_000, 600_000), abs=2000)
 
 
+async def test_its_size_holds_when_the_stream_is_cut_to_one_replica(log, writer):
+    await fill(log, 5, size=100_000)
+    following = await Log.open(writer, "main", create=False)
+    await following.get(5)
+    await following.append(b"6", 5)
+    assert await following.size() == pytest.approx(500_000, abs=2000)
+
+
+async def test_a_log_that_the_broker_compresses_is_not_packed(writer):
+    messages = await fill(await Log.open(writer, "main", create=True), 3)
+    assert await as_stored(writer, 3) == messages[2][1]
+
+
+async def test_release_0_1_can_read_a_restored_log_as_far_as_the_newer_format(log, writer):
+    messages = [b'{"format":1,"term":1}', b'{"piece":1,"of":2,"format":1,"data":""}', *[b'{"format":2,"term":2}'] * 2]
+    for after, message in enumerate(messages):
+        await log.append(message, after)
+    assert [await as_stored(writer, n) == each for n, each in enumerate(messages, 1)] == [True, True, True, False]
+
+
 async def test_the_longest_message_fits_even_if_it_does_not_shrink(log):
     await fill(log, 2)
     await log.append(noise := b"{" + random.Random(0).randbytes(log.max_message_bytes - 1), 2)

@@ -5,6 +5,7 @@ hash chain covers those.
 """
 
 import asyncio
+import re
 import zlib
 
 DICTIONARY = (
@@ -18,6 +19,7 @@ DICTIONARY = (
 """What most batches hold, so that a small one shrinks too. It is part of the format: never change it."""
 
 _MARK, _START = b"\0", 8
+_FORMAT_1 = re.compile(rb'{("piece":\d+,"of":\d+,)?"format":1,')
 _LEVEL = 1
 _MOST_BYTES = 64 << 20
 """No broker takes a longer message."""
@@ -34,6 +36,11 @@ async def pack(data: bytes, saved_before: int) -> bytes:
 def _deflate(data: bytes) -> bytes:
     deflater = zlib.compressobj(_LEVEL, zdict=DICTIONARY)
     return deflater.compress(data) + deflater.flush()
+
+
+def is_format_1(data: bytes) -> bool:
+    """A restore may write these. Release 0.1 reads on past them, and would take a packed message for damage."""
+    return _FORMAT_1.match(data) is not None
 
 
 def saved_through(message: bytes) -> int | None:

@@ -86,7 +86,7 @@ class Log:
         self._unanswered_since: float | None = None
         self._packs = packs
         self._latest: tuple[int, int | None] = 0, None
-        """The last message that it has seen, and what packing has saved up to there, if that one is packed."""
+        """The last message that it has seen, and what packing has saved up to there. None until packing has begun."""
 
     @classmethod
     async def open(cls, nc: Client, board: str, *, replicas: int = 1, create: bool) -> "Log | None":
@@ -223,7 +223,10 @@ class Log:
             if not self._confirms(ack, after):
                 self._unanswered_since = time.monotonic()
                 await self._resolve(message, after, ack)
-            self._latest = after + 1, packing.saved_through(message) or 0
+            if message is not data:
+                self._latest = after + 1, packing.saved_through(message)
+            else:
+                self._latest = after + 1, 0 if self._packs and not packing.is_format_1(data) else None
         finally:
             self._unanswered_since = None
             self._appending = False
@@ -277,8 +280,8 @@ class Log:
                 await backoff.wait()
 
     async def _packed(self, data: bytes) -> bytes:
-        """A writer's first stays as it is unless it follows a packed one, so that release 0.1 can read its format."""
-        if not self._packs or (saved := self._latest[1]) is None:
+        """Packing begins after a plain message whose format release 0.1 refuses. Then it goes on, to keep the count."""
+        if (saved := self._latest[1]) is None:
             return data
         return packed if len(packed := await packing.pack(data, saved)) <= self.max_message_bytes else data
 
