@@ -12,6 +12,7 @@ from epochboard.ops.cluster import SERVING
 from tests.ops.cli.support import run
 from tests.ops.cluster.test_failover import counting
 from tests.support.crash_points import STEPS, dying_after
+from tests.support.erasure import holders
 from tests.support.waiting import until
 
 _SERVE = "import runpy; runpy.run_module('epochboard.ops.cli', run_name='__main__')"
@@ -46,10 +47,7 @@ async def test_a_standby_finishes_what_a_killed_leader_began_and_no_file_keeps_t
                 await restart(doomed, "")
         assert done.horizon and await board.get("k") == "the-new-marker"
 
-    def holders(marker):
-        return [path for path in cluster.path.rglob("*") if path.is_file() and marker in path.read_bytes()]
-
-    await until(lambda: not holders(b"the-old-marker"))
-    assert holders(b"the-new-marker")
+    await until(lambda: not holders("the-old-marker", cluster.path))
+    assert holders("the-new-marker", *(cluster.path / broker.name for broker in cluster.brokers))
     for check in ("verify", "audit"):
         await run(check, "--data", cluster.path, "--board", "compacted", code=0)

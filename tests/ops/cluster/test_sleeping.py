@@ -12,7 +12,8 @@ from epochboard.schemas.events import Expired
 from epochboard.schemas.subjects import PEERS
 from epochboard.server.hosting.election import Beat
 from tests.ops.cli.support import run
-from tests.server.hosting.support import files_with, get, listed, logged, put
+from tests.server.hosting.support import get, listed, logged, put
+from tests.support.erasure import holders
 from tests.support.waiting import until
 
 
@@ -46,7 +47,7 @@ async def test_a_sleeping_boards_deadline_outlives_its_leader_and_a_deletion_rea
     await beats_name_no_board(cluster)
     boards = await listed(cluster.path)
     assert [each["state"] for each in boards.values()] == ["asleep", "asleep"]
-    assert files_with(cluster.path / old.name, "card 4242") and files_with(cluster.path / other.name, "card 4242")
+    await until(lambda: all(holders("card 4242", cluster.path / each.name) for each in (old, other, *cluster.brokers)))
 
     old.kill()
     await until(lambda: times(other, "asleep", "timed"))
@@ -57,6 +58,6 @@ async def test_a_sleeping_boards_deadline_outlives_its_leader_and_a_deletion_rea
     await run("board", "delete", "doomed", "--yes", "--data", cluster.path)
     old.start()
     await old.says(SERVING)
-    await until(lambda: not files_with(cluster.path, "card 4242"))
+    await until(lambda: not holders("card 4242", cluster.path))
     assert list(await listed(cluster.path)) == ["timed"]
     assert await get(cluster.path, "doomed") is None
