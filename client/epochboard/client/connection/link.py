@@ -41,7 +41,7 @@ WAIT_SLICE = 5.0
 
 _SWEEP = 0.05
 _STALL = 1.0
-_SLICES, _LEAST_SLICE = 2, 8
+_SLICES, _LEAST_SLICE, _MOST_SLICE = 2, 8, 96
 _CLOSED = Refusal("Unavailable", "The connection is closed. Use the board inside its `async with connect(...)`.")
 
 
@@ -330,7 +330,7 @@ class Link:
         So a large answer wakes them in slices, and the server has one slice's calls while the next is at work.
         """
         sleepers = self._sleepers
-        most = max(_LEAST_SLICE, -(-(len(sleepers) + len(self.outbox.calls)) // _SLICES))
+        most = min(max(_LEAST_SLICE, -(-(len(sleepers) + len(self.outbox.calls)) // _SLICES)), _MOST_SLICE)
         for _ in range(len(sleepers) if self.closed else min(most, len(sleepers))):
             if not (waiter := sleepers.popleft()).done():
                 waiter.set_result(None)
