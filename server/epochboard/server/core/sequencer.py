@@ -20,12 +20,12 @@ from epochboard.schemas.attention import Letter
 from epochboard.schemas.base import Json, Shape
 from epochboard.schemas.batches import FORMAT, Batch, Position, Receipt
 from epochboard.schemas.boards import Sleep
-from epochboard.schemas.commands import Act, Held, Hello, OpenTask, Read
+from epochboard.schemas.commands import Act, Hello, Read
 from epochboard.schemas.events import Configured, TermBegan
 from epochboard.schemas.large import Part
 from epochboard.schemas.protocols import spoken
 from epochboard.schemas.queries import Heartbeat
-from epochboard.schemas.records import URGENCY, Notice, Priority
+from epochboard.schemas.records import Notice
 from epochboard.schemas.refusals import Refusal, RefusalError, fault
 from epochboard.schemas.reports import Viewer
 from epochboard.schemas.searches import Search
@@ -36,7 +36,8 @@ from epochboard.server.core.authority import settings
 from epochboard.server.core.authority.grants import forbidden, grants_of
 from epochboard.server.core.erasure.erasures import COPIES
 from epochboard.server.core.intake import requests
-from epochboard.server.core.intake.admission import Admission, Lane, Pending
+from epochboard.server.core.intake.admission import Admission, Pending
+from epochboard.server.core.intake.lanes import Lanes
 from epochboard.server.core.intake.uploads import Uploads
 from epochboard.server.core.intake.waiting_queries import Parking
 from epochboard.server.core.intake.windows import BULKY_BYTES, Address, Windows
@@ -110,6 +111,7 @@ class Sequencer:
         self._d = Decision(state, history, max(now, state.time))
         self._read_only = read_only
         self._admission = Admission()
+        self._lanes = Lanes(state, RULES, _RECOVERY)
         self._parking = Parking(self._d)
         self.uploads = Uploads()
         self.outreach = self._d.outreach
@@ -191,6 +193,10 @@ class Sequencer:
         """Like the stopwatch, it sways only which batch a call goes into."""
         self._admission.sliced = sliced
 
+    def log_waited(self, seconds: float) -> None:
+        """Likewise."""
+        self._admission.log_waited(seconds)
+
     def wants_more_from(self, sender: Sender) -> bool:
         return self._lagging or not self._admission.has_a_slice_of(sender)
 
@@ -217,21 +223,20 @@ class Sequencer:
         address, windows = (sender, client), self.windows
         windows.hear(address, request.mark, now)
         calls, open_calls, session_id, protocol = [], self._open, request.session, request.protocol
-        on_their_way, in_tasks = windows.on_their_way(address), bool(self.state.tasks)
+        on_their_way, lanes = windows.on_their_way(address), self._lanes
         for seq, call, priority, size, uploads in request.calls:
             identity = sender, client, seq
             if not isinstance(call, Call):
                 self._turn_away(Pending(sender, client, 0, None, seq, Heartbeat(), 0, priority, identity), call)
             elif identity not in open_calls and seq not in on_their_way:
                 open_calls.add(identity)
-                lane: Lane = (
-                    "recovery" if type(call) in _RECOVERY else self._lane(call, priority) if in_tasks else priority
-                )
+                lane = lanes.enter(call, priority)
                 calls.append(
                     Pending(sender, client, session_id, session, seq, call, size, lane, identity, protocol, uploads)
                 )
         for pending in self._admission.offer(calls, len(data)):
             open_calls.remove(pending.identity)
+            lanes.leave(pending.call)
             message = f"The board has more {pending.lane} work than it can take. Try again shortly."
             retry_after = self._admission.retry_after(pending.lane, now)
             self._turn_away(pending, Refusal("Overloaded", message, retry_after=retry_after))
@@ -240,12 +245,6 @@ class Sequencer:
         # Past the bound, silence: a client that is not flooding sends again.
         if len(self._turned_away) < MAX_REFUSED_UNSEEN:
             self._turned_away.append((pending, refusal))
-
-    def _lane(self, call: Call, priority: Priority) -> Lane:
-        held = call.parent if type(call) is OpenTask else getattr(call, "task", None)
-        if type(held) is Held and (task := self.state.tasks.get(held.id)):
-            return max(priority, task.priority, key=URGENCY.__getitem__)
-        return priority
 
     def _session(self, sender: Sender, client: str, id: int) -> Session | None:
         session = self.state.sessions.get(id)
@@ -282,6 +281,7 @@ class Sequencer:
         for pending in self._for_a_share(windows.due()) if windows.by_client else ():
             self._handle(pending)
         for pending in self._admission.within_shares(self._admission.take(d.now, self._lagging), self.stopwatch):
+            self._lanes.leave(pending.call)
             if not (windows.by_client and self._waits_for_room(pending)):
                 self._handle(pending)
         if self._surveys:

@@ -9,7 +9,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from time import perf_counter
+from time import perf_counter, thread_time
 
 import anyio
 import structlog
@@ -194,7 +194,9 @@ class Term:
             share.note_work()
         began = perf_counter()
         if not out.empty or (self._contested and (out.reveals or (self._unsure and out.answers))):
+            worked = thread_time()
             await self._store(out)
+            self.sequencer.log_waited(perf_counter() - began - (thread_time() - worked))
             self._unsure = False
         replica.ahead = False
         self.receiver.stored()

@@ -7,27 +7,26 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
-from typing import Literal
 
 import msgspec
 
-from epochboard.schemas.records import Priority
 from epochboard.schemas.subjects import Sender
 from epochboard.schemas.wire import Call
+from epochboard.server.core.intake.lanes import Lane
 from epochboard.server.core.model.state import Session
-
-Lane = Literal["recovery"] | Priority
 
 BATCH_CALLS = 1024
 BATCH_BYTES = 2 * 1024 * 1024
-YIELDING_CALLS: dict[Lane, int] = {"normal": 128, "background": 4}
+YIELDING_CALLS: dict[Lane, int] = {"normal": 128, "new": 64, "background": 4}
 """A lane's share of a batch while more urgent work is about: small batches keep that work quick."""
 URGENCY_SECONDS = 1.0
+NEW_CALLS, SECONDS_PER_NEW_CALL = 96, 20e-6
+"""How many calls a batch takes from `new`: so many, or one for each such time that the last waited for a slow log."""
 SHARE_SECONDS = 0.025
 """How long one agent's calls in one lane may take in one batch. Calls differ in cost a thousandfold."""
 SLICE_CALLS, SLICE_SECONDS = 64, 0.001
 """In place of those, while the board gives way to others on its server."""
-MAX_CALLS: dict[Lane, int] = {"recovery": 20_000, "interactive": 20_000, "normal": 20_000, "background": 256}
+MAX_CALLS: dict[Lane, int] = {**dict.fromkeys(("recovery", "interactive", "normal", "new"), 20_000), "background": 256}
 MAX_BYTES = 32 * 1024 * 1024
 """Those two bounds are for each agent in each lane. All agents together may have four times as much."""
 
@@ -57,6 +56,13 @@ class Pending(msgspec.Struct, gc=False):
         return [(self.sender, self.client, id) for id in self.uploads]
 
 
+_YIELDS_TO: dict[Lane, tuple[Lane, ...]] = {
+    "interactive": (),
+    "normal": ("interactive",),
+    "new": ("interactive",),
+    "background": ("interactive", "normal", "new"),
+}
+"""In the order in which a batch takes them."""
 _calls = attrgetter("calls")
 _size, _lane, _share = attrgetter("size"), attrgetter("lane"), attrgetter("sender", "lane")
 
@@ -139,12 +145,17 @@ class Admission:
         self._last_seen: dict[Lane, float] = {}
         self._refused: Counter[Sender] = Counter()
         self._counting_since = 0.0
+        self._most_new = NEW_CALLS
         self.sliced = False
         """Whether batches are to be quick, for other boards' sake."""
 
     @property
     def share_seconds(self) -> float:
         return SLICE_SECONDS if self.sliced else SHARE_SECONDS
+
+    def log_waited(self, seconds: float) -> None:
+        """The server had nothing to do for so long while a batch was stored. One slow append proves little."""
+        self._most_new = max(NEW_CALLS, min(int(seconds / SECONDS_PER_NEW_CALL), 2 * self._most_new, BATCH_CALLS))
 
     def has_a_slice_of(self, sender: Sender) -> bool:
         """Background work does not count: it may be waiting for this sender's other calls to go first."""
@@ -200,15 +211,16 @@ class Admission:
 
     def take(self, now: float, recovery_only: bool) -> list[Pending]:
         most = SLICE_CALLS if self.sliced else BATCH_CALLS
-        lanes, last_seen = self._lanes, self._last_seen
+        lanes = self._lanes
         taken = lanes["recovery"].take(most) if lanes["recovery"].calls else []
         if recovery_only:
             return taken
-        yields = False
-        for lane in ("interactive", "normal", "background"):
-            if (queue := lanes[lane]).calls:
-                taken += queue.take(min(YIELDING_CALLS[lane], most) if yields else most)
-                last_seen[lane], yields = now, True
-            elif lane in last_seen and not yields:
-                yields = self._about(lane, now)
+        for lane, more_urgent in _YIELDS_TO.items():
+            if lanes[lane].calls:
+                share = min(most, self._most_new) if lane == "new" else most
+                for other in more_urgent:
+                    if self._about(other, now):
+                        share = min(share, YIELDING_CALLS[lane])
+                taken += lanes[lane].take(share)
+                self._last_seen[lane] = now
         return taken
