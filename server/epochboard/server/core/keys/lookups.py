@@ -18,24 +18,8 @@ PAST_KEY = 10
 _WRITES: frozenset[ChangeKind] = WHOLE | {"append"}
 
 
-def version(d: Decision, key: str, at: int, patient: bool = True) -> Version | None:
+def past_version(d: Decision, key: str, at: int, patient: bool = True) -> Version | None:
     """Unless it is `patient`, a long list that must be put together from the history raises `Unfinished`."""
-    cell = d.state.cells.get(key)
-    if cell is None:
-        return _past_version(d, key, at, patient) if at < d.state.pruned else None
-    if cell.epoch > at:
-        return _past_version(d, key, at, patient)
-    if cell.value is None:
-        return None
-    value = cell.value
-    if cell.recalled:
-        value = d.survey(d.history.recall(key, cell.recalled), patient=patient) or value
-    if key in d.state.tails:
-        value = extended(value, d.state.tails[key].items)
-    return Version(key, Json(value), cell.epoch, cell.agent, cell.origin, cell.stale, cell.taint != "")
-
-
-def _past_version(d: Decision, key: str, at: int, patient: bool) -> Version | None:
     history = d.history
     write = latest = history.last_change(key, at, _WRITES | {"stale"})
     if latest is not None and latest.written.kind == "stale":
@@ -57,16 +41,38 @@ def page(
     d: Decision, keys: Iterable[str], at: int, stale: bool | None = None, limit: int = 0, brief: bool = False
 ) -> queries.Page:
     found: list[Version] = []
-    size, count, last, cells = 0, 0, None, d.state.cells
+    size, count, last, state = 0, 0, None, d.state
     for key in keys:
-        if size >= PAGE_BYTES or count >= PAGE_KEYS or 0 < limit <= len(found):
+        if size >= PAGE_BYTES or count >= PAGE_KEYS:
             return queries.Page(at, found, last)
-        last, cell = key, cells.get(key)
-        count += PAST_KEY if (cell.epoch if cell else d.state.pruned) > at else 1
-        if (entry := version(d, key, at, False)) and (stale is None or stale == entry.stale):
-            found.append(entry := large.abridged(entry) if brief else entry)
-            size += large.size(entry.value) + len(key) + 64
+        last, cell = key, state.cells.get(key)
+        count += 1
+        if (state.pruned if cell is None else cell.epoch) > at:
+            count += PAST_KEY - 1
+            if (entry := past_version(d, key, at, False)) is None:
+                continue
+            value = bytes(entry.value)
+        elif cell is None or cell.value is None:
+            continue
+        else:
+            value = _whole(d, key, cell.value, cell.recalled) if cell.recalled or key in state.tails else cell.value
+            entry = Version(key, Json(value), cell.epoch, cell.agent, cell.origin, cell.stale, cell.taint != "")
+        if stale is not None and stale != entry.stale:
+            continue
+        if large.TAB in value:
+            entry = large.abridged(entry) if brief else entry
+            size += large.size(entry.value) - len(value)
+        found.append(entry)
+        size += len(value) + len(key) + 64
+        if limit and limit == len(found):
+            count = PAGE_KEYS
     return queries.Page(at, found)
+
+
+def _whole(d: Decision, key: str, value: bytes, recalled: int) -> bytes:
+    if recalled:
+        value = d.survey(d.history.recall(key, recalled), patient=False) or value
+    return extended(value, d.state.tails[key].items) if key in d.state.tails else value
 
 
 def check_epoch(d: Decision, epoch: int) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 
 import msgspec
 
@@ -16,7 +15,6 @@ from epochboard.server.core.model.prefixes import starts
 from epochboard.server.core.model.state import Cell, Outside, State, Turn
 
 STALE_LEVEL, CASCADE_LEVEL, ORDER_LEVEL, PHANTOM_LEVEL = 1, 2, 3, 4
-_unseen = attrgetter("unseen")
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +106,10 @@ def write_conflicts(state: State, turn: Turn, puts: Collection[str]) -> Finding 
     for key in puts:
         if (cell := state.cells.get(key)) is not None and cell.epoch > turn.start > 0:
             changed.append(key)
-    unseen = [*filter(_unseen, turn.marks)]
+    unseen = []
+    for mark in turn.marks:
+        if mark.unseen:
+            unseen.append(mark)
     return _overwrites(state, turn, changed, unseen) if changed or unseen else None
 
 

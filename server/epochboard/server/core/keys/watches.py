@@ -9,7 +9,7 @@ from epochboard.schemas.footprints import Cause, Change
 from epochboard.schemas.records import Cursor
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
 from epochboard.server.core.authority import grants, sessions
-from epochboard.server.core.keys.lookups import PAGE_BYTES, version
+from epochboard.server.core.keys import lookups
 from epochboard.server.core.model.decision import Decision
 from epochboard.server.core.model.wakeups import NotYet, Wait
 
@@ -37,7 +37,7 @@ def watch(d: Decision, q: queries.Watch) -> queries.Changes | NotYet:
             d.history.need(q.epoch, f"A watch from epoch {q.epoch}", _START_OVER)
         position = d.history.horizon, END
     until = min(position[0] + SPAN, d.state.epoch)
-    changes, more = d.history.changes_after(position, until, prefixes, PAGE_CHANGES, PAGE_BYTES)
+    changes, more = d.history.changes_after(position, until, prefixes, PAGE_CHANGES, lookups.PAGE_BYTES)
     page = shown(d, changes)
     if more or len(page) < len(changes):
         return queries.Changes(page, page[-1].epoch, page[-1].index)
@@ -52,12 +52,12 @@ def shown(d: Decision, changes: list[Change]) -> list[Change]:
     """As many as fit, without the parts that could name what the watcher may not read."""
     page, size = [], 0
     for change in changes:
-        if size >= PAGE_BYTES:
+        if size >= lookups.PAGE_BYTES:
             break
         written = change.written
         if written.recalled:
-            entry = None if written.redacted else version(d, written.key, change.epoch, patient=False)
-            written = recall.stated(written, bytes(entry.value) if entry else None)
+            found = [] if written.redacted else lookups.page(d, [written.key], change.epoch).found
+            written = recall.stated(written, bytes(found[0].value) if found else None)
         size += large.size(written.value)
         page.append(
             replace(change, written=replace(written, rests_on=(), vectors=(), taint="tainted" if written.taint else ""))

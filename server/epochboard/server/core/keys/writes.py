@@ -16,9 +16,13 @@ from epochboard.server.core.model.decision import Decision
 from epochboard.server.core.model.state import State, Turn
 
 
-def authorize(d: Decision, turn: Turn | None, task: Task | None, writes: tuple[Write, ...]) -> None:
+def authorize(d: Decision, turn: Turn | None, task: Task | None, writes: tuple[Write, ...]) -> dict[str, None]:
+    """Returns the keys that they put or delete."""
     granted = d.caller.grants
+    puts: dict[str, None] = {}
     for write in writes:
+        if write.kind == "put" or write.kind == "delete":
+            puts[write.key] = None
         grants.need_write(d, task, write.key)
         if not (granted.operator or granted.user):
             cell = d.state.cells.get(write.key)
@@ -27,6 +31,7 @@ def authorize(d: Decision, turn: Turn | None, task: Task | None, writes: tuple[W
         for barrier in d.state.barriers:
             if turn is not None and 0 < turn.start < barrier.epoch and barrier.covers(write.key):
                 raise forgotten(f"This turn started earlier, and would write {write.key!r}:")
+    return puts
 
 
 def resolve(

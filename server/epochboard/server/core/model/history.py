@@ -34,6 +34,7 @@ REACTION_ROOTS = 4096
 _PAGE_BYTES = 2048
 _AT_ONCE_BYTES = 64 << 10
 _WRITES = BASES | ADDITIONS
+_REVISIONS = frozenset({Retracted, Forgot, Redacted})
 
 
 def _place(change: Change) -> tuple[int, int]:
@@ -109,17 +110,17 @@ class History:
                 self._reactions[event.root] = event.reaction
                 if len(self._reactions) > REACTION_ROOTS:
                     self._reactions_after = max(self._reactions_after, self._reactions.popitem(last=False)[0])
+        elif type(event) in _REVISIONS:
+            self._revise(logged.epoch, event)
+
+    def _revise(self, epoch: int, event: Event) -> None:
+        if type(event) is Retracted:
+            self._last_retracted = max((self._last_retracted, *event.commits))
             return
         if type(event) is Forgot:
-            self._forgotten.append(
-                (logged.epoch, event, frozenset((*(each.key for each in event.writes), *event.versions)))
-            )
+            self._forgotten.append((epoch, event, frozenset((*(each.key for each in event.writes), *event.versions))))
         elif type(event) is Redacted:
-            self._filter.add(logged.epoch, event)
-        else:
-            if type(event) is Retracted:
-                self._last_retracted = max((self._last_retracted, *event.commits))
-            return
+            self._filter.add(epoch, event)
         self._forgettings += 1
         self._recalled.clear()
 

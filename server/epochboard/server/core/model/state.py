@@ -25,7 +25,7 @@ class Cell(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     """A key's value and its frontier. With no value it is a tombstone."""
 
     value: bytes | None
-    """Items appended since this was put are in `State.tails`. `lookups.version` gives the whole value."""
+    """Items appended since this was put are in `State.tails`. `lookups.page` gives the whole value."""
     epoch: int
     agent: str
     base: int

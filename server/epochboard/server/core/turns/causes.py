@@ -4,8 +4,7 @@ That bounds a chain's length, and not how it branches. So a commit that loops is
 the same change set off. The count is in the log and its links, and only the latest are in memory.
 """
 
-from typing import NamedTuple
-
+from epochboard.schemas.base import Shape
 from epochboard.schemas.events import Committed, Expired, Staled
 from epochboard.schemas.footprints import Cause
 from epochboard.schemas.records import Obligation
@@ -17,7 +16,7 @@ USUAL_LOOPS = 8
 """The `max_loops` that `max_reactions` is meant for."""
 
 
-class Descent(NamedTuple):
+class Descent(Shape, frozen=True):
     """Where a commit comes from, as `Committed` logs it."""
 
     chain: dict[str, int] = {}

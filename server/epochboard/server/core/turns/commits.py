@@ -5,7 +5,6 @@ writes and effects themselves. Only when all have passed is anything emitted.
 """
 
 from collections.abc import Iterable
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -27,13 +26,12 @@ from epochboard.server.core.turns import causes, conflicts, intents, tentative
 
 _UNOPENED = Turn("", "", 0, 0, 0.0)
 _UNCAUSED = causes.Descent()
-_origin = attrgetter("origin")
 
 
 def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     turn, task = enter(d, c)
     task_id = task.id if task else ""
-    writes.authorize(d, turn, task, c.writes)
+    puts = writes.authorize(d, turn, task, c.writes)
     used = staging.tools_used(d, c, task) if c.effects or c.planned else {}
     cursor = watches.cursor_moved_by(d, c.cause) if c.cause and c.cause.cursor else None
     checkout = tentative.applied(d, c, c.tentative) if c.tentative else None
@@ -45,7 +43,6 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     if c.step or c.call:
         _check_step(d, c, task)
 
-    puts = {write.key: None for write in c.writes if write.kind == "put" or write.kind == "delete"}
     findings = conflicts.judge(d, turn, puts, used, {each.tool for each in c.effects if each.attended} if used else ())
     descent = causes.descent_of(d, c.cause) if c.cause else _UNCAUSED
     if descent.chain and (cycle := causes.cycle(d, descent, c.max_loops)):
@@ -78,7 +75,9 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     if plan is not None:
         event = plan.commit
     if c.writes:
-        event = _with_writes(d, c, event, turn or _UNOPENED, findings)
+        doubtful = turn is not None and (turn.stale or turn.retracted_at or findings)
+        stale = bool(doubtful) and derived.born_stale(d.state, turn, c.writes, findings)
+        event = replace(event, writes=writes.resolve(d, c.writes, event.reads, event.taint, event.rests_on, stale))
 
     claimed = turn is not None and turn.claim is not None
     epoch = d.emit(event)
@@ -166,9 +165,3 @@ def _event(
         tentative=c.tentative,
         trace=c.trace and limits.checked_trace(c.trace),
     )
-
-
-def _with_writes(d: Decision, c: commands.Commit, event: Committed, turn: Turn, findings: list[Finding]) -> Committed:
-    derives = "derived" in map(_origin, c.writes)
-    stale = derives and derived.born_stale(d.state, turn, c.writes, findings)
-    return replace(event, writes=writes.resolve(d, c.writes, event.reads, event.taint, event.rests_on, stale))

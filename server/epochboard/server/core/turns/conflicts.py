@@ -44,13 +44,19 @@ def judge(
     stale = staleness.stale_reads(d.state, turn, puts)
     if turn.searches:
         stale = _with_new_hits(d, turn, stale)
-    cascade = None
+    findings = []
     if turn.retracted_at:
         message = f"The turn read from a commit that was retracted at epoch {turn.retracted_at}. Read again."
-        cascade = Finding("CausalCascade", message, stale.changes if stale else ())
+        findings.append(Finding("CausalCascade", message, stale.changes if stale else ()))
     elif turn.unwitting:
-        cascade = Finding("CausalCascade", "The turn read a stale derived entry. Derive it again first.")
-    return [*filter(None, (cascade, phantom, stale, staleness.write_conflicts(d.state, turn, puts)))]
+        findings.append(Finding("CausalCascade", "The turn read a stale derived entry. Derive it again first."))
+    if phantom:
+        findings.append(phantom)
+    if stale:
+        findings.append(stale)
+    if overwrite := staleness.write_conflicts(d.state, turn, puts):
+        findings.append(overwrite)
+    return findings
 
 
 def _searches(d: Decision, turn: Turn) -> Iterator[tuple[int, Searched]]:

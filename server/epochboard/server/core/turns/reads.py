@@ -1,6 +1,6 @@
 """Recorded reads. The server logs what it returned, so nobody lists a read set, and nobody can invent one."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -28,7 +28,7 @@ def check_room(turn: Turn | None, more: int) -> None:
 
 def read(d: Decision, c: commands.Read) -> commands.Seen | Refusal:
     turn, task = enter(d, c)
-    caller, at = d.caller, d.next_epoch
+    caller, at = d.caller, d.state.epoch + 1
     marks = _marks(d, c, task, at)
     if turn is not None and turn.session == caller.session and caller.seq in turn.asked:
         return commands.Seen(turn.asked[caller.seq], more=not c.tighten)
@@ -44,7 +44,11 @@ def read(d: Decision, c: commands.Read) -> commands.Seen | Refusal:
             return commands.Seen(0, queued=True)
         at = d.next_epoch
         marks = _marks(d, c, task, at)
-    keys = dict.fromkeys(c.keys) if c.prefix is None else list(_under(d, marks))
+    keys: Collection[str] = c.keys
+    if c.prefix is not None:
+        keys = [key for mark in marks for key in d.state.under(mark.name)]
+    elif len(marks) < len(keys):
+        keys = dict.fromkeys(keys)
     taint, rests_on, stale = provenance(d.state, keys)
     unwitting = bool(stale) and not c.allow_stale
     if unwitting and d.state.level >= CASCADE_LEVEL:
@@ -88,10 +92,6 @@ def _marks(d: Decision, c: commands.Read, task: Task | None, at: int) -> tuple[M
         grants.need_read(d, task, key)
         marks[key] = Mark(key, at, "key", c.growth)
     return tuple(marks.values())
-
-
-def _under(d: Decision, marks: tuple[Mark, ...]) -> Iterable[str]:
-    return (key for mark in marks for key in d.state.under(mark.name))
 
 
 def _tightened(turn: Turn | None, read: Reads, wanted: Mark) -> list[Mark]:

@@ -117,7 +117,7 @@ def _look_for_taint(d: Decision, checkout: Checkout, since: int) -> Work[None]:
     for count, key in enumerate(keys):
         if (cell := d.state.cells.get(key)) is not None and cell.epoch <= since:
             found = cell.taint
-        elif cell is not None and (version := lookups.version(d, key, since)) and version.tainted:
+        elif cell is not None and (version := lookups.past_version(d, key, since)) and version.tainted:
             found = f"the entry {key!r}, as its checkout had it"
         if found:
             break
