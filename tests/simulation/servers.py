@@ -293,7 +293,7 @@ class Server(Process):
         self.kernel.note(self.name, f"bids to lead after epoch {replica.position.epoch}")
         term = host.leading = Term(replica, self._around, self, host.meter, lambda: None)
         sequencer, term.logger = term.sequencer, self
-        sequencer.stopwatch = lambda: 0.0
+        sequencer.stopwatch, sequencer.log_waited = lambda: 0.0, lambda _: None
         term.receiver = Receiver(self, replica, term, self._rouse)
         term.after_step = Courier(self, sequencer, self._rouse).send_what_is_due
         if replica.sleep is not None:

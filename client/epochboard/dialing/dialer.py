@@ -19,16 +19,18 @@ if TYPE_CHECKING:
 
 TLS_ADVICE = "Check the URL's scheme, its host, its ca=, and its cert= if the broker wants one."
 _NO_GREETING = "it sent no greeting, so it is frozen or the URL needs ?tls_first=true or ws://"
+_AT_ONCE_BYTES = 64 * 1024
+"""A flood goes through the read loop, whose buffer stops the socket from being read out in one turn of the loop."""
 
 
-def offer_messages(data: bytes, hear: Callable[[bytes, bytes], bool]) -> bytes:
-    """Gives `hear` the subject and data of each whole message at the start, until it declines. Returns the rest."""
+def offer_messages(data: bytes, hear: Callable[[bytes, bytes, bytes, bytes], bool]) -> bytes:
+    """Gives `hear` each whole message at the start, until it declines: see `hear_at_once`. Returns the rest."""
     start = 0
     while data.startswith(b"MSG ", start) and (body := data.find(b"\n", start) + 1):
         fields = data[start : body - 2].split(b" ")
-        if not fields[-1].isdigit() or (end := body + int(fields[-1])) + 2 > len(data):
+        if len(fields) < 4 or not fields[-1].isdigit() or (end := body + int(fields[-1])) + 2 > len(data):
             break
-        if not hear(fields[1], data[body:end]):
+        if not hear(fields[2], fields[1], fields[3] if len(fields) == 5 else b"", data[body:end]):
             break
         start = end + 2
     return data[start:]
@@ -85,7 +87,7 @@ class Dialer(Client):
                 raise errors.Error(_NO_GREETING) from None
             raise
 
-    def hear_at_once(self, subject: bytes, data: bytes) -> bool:
+    def hear_at_once(self, sid: bytes, subject: bytes, reply: bytes, data: bytes) -> bool:
         """Offers a message without headers as it arrives, outside any task. If False, the read loop gets it."""
         return False
 
@@ -98,8 +100,10 @@ class Dialer(Client):
 
         def feed_data(data: bytes) -> None:
             between_messages = not (queued or parser.buf) and parser.state == AWAITING_CONTROL_LINE
-            if rest := offer_messages(data, self.hear_at_once) if between_messages else data:
-                queue(rest)
+            if between_messages and len(data) < _AT_ONCE_BYTES:
+                data = offer_messages(data, self.hear_at_once)
+            if data:
+                queue(data)
 
         reader.feed_data = feed_data
         try:

@@ -144,7 +144,9 @@ async def _serving(folder: DataFolder, options: Options) -> AsyncIterator[Server
             writer = await open_connection(urls[0], name="epochboard-log")
             stack.push_async_callback(writer.close)
 
-            channel = CommandChannel(urls[1], lambda *request: boards.receive(*request))
+            channel = CommandChannel(
+                urls[1], lambda *request: boards.receive(*request), needs_no_task=lambda *to: boards.leads(*to)
+            )
             boards: Boards = Boards(folder, options, broker, writer, channel)
             await stack.enter_async_context(channel)
             await stack.enter_async_context(boards.serving())

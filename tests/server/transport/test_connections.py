@@ -108,13 +108,13 @@ async def test_framing_does_not_depend_on_where_reads_end():
 
 def test_only_whole_messages_pass_the_read_loop_and_it_gets_all_the_rest():
     messages = [b"MSG a 1 13\r\nMSG b 1 0\r\n\r\n\r\n", b"MSG c 1 r 0\r\n\r\n"]
-    for follows in (b"PING\r\n", b"MSG declined 1 0\r\n\r\n", b"MSG d 1 -2\r\n", b"MSG \n"):
+    for follows in (b"PING\r\n", b"MSG declined 1 0\r\n\r\n", b"MSG d 1 -2\r\n", b"MSG \n", b"MSG 0\r\n\r\n"):
         wire = b"".join([*messages, follows, *messages])
         for size in range(len(wire) + 1):
             heard = []
-            rest = offer_messages(wire[:size], lambda *m, heard=heard: m[0] != b"declined" and not heard.append(m))
+            rest = offer_messages(wire[:size], lambda *m, heard=heard: m[1] != b"declined" and not heard.append(m))
             whole = sum(size >= len(b"".join(messages[:count])) for count in (1, 2))
-            assert heard == [(b"a", b"MSG b 1 0\r\n\r\n"), (b"c", b"")][:whole]
+            assert heard == [(b"1", b"a", b"", b"MSG b 1 0\r\n\r\n"), (b"1", b"c", b"r", b"")][:whole]
             assert b"".join(messages[:whole]) + rest == wire[:size]
 
 

@@ -77,7 +77,7 @@ class _Socket(Dialer):
         self.trouble = self.trouble or error
         self.lost.set()
 
-    def hear_at_once(self, subject: bytes, data: bytes) -> bool:
+    def hear_at_once(self, sid: bytes, subject: bytes, reply: bytes, data: bytes) -> bool:
         if data:
             self.listener.on_message(data)
         return True

@@ -59,7 +59,7 @@ T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 
 # Without a session a new worker could take up no undo, however much room is kept for that.
-_RECOVERY = frozenset({Hello, *(kind for kind, rule in RULES.items() if rule.recovery)})
+_RECOVERY: frozenset[type[Call]] = frozenset({Hello, *(kind for kind, rule in RULES.items() if rule.recovery)})
 _UNREMEMBERED = frozenset({Read, Receive, Search})
 _ONCE = frozenset(kind for kind in RULES if issubclass(kind, Command) and kind is not Hello)
 """The calls that have one outcome in their session, however often they are sent."""

@@ -44,6 +44,7 @@ RESURVEY_SECONDS = 2.0
 
 
 @lru_cache(maxsize=8192)
+@lru_cache(maxsize=1024)
 def _address(subject: str, reply: str) -> tuple[Sender, str] | None:
     sender = sender_of(subject)
     client = sender.client_of(reply) if sender else None
@@ -163,6 +164,12 @@ class Boards:
         if address is not None and self._serving:
             sender, client = address
             (self._calls if sender.board == SERVER else self.roster).receive(sender, client, data)
+
+    def leads(self, subject: str, reply: str) -> bool:
+        """Whether the request is for a board that is led here. `receive` then only queues it."""
+        address = _address(subject, reply) if self._serving else None
+        slot = address and self.roster.slots.get(address[0].board)
+        return slot is not None and slot.host is not None and slot.host.leading is not None
 
     def _role_changed(self) -> None:
         self.roster.changed()

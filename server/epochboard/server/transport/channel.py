@@ -110,7 +110,8 @@ class CommandChannel:
     """Requests in, replies out. Either can be lost with the connection: clients resend.
 
     `on_request(subject, reply, data)` is called from the read loop in order of arrival, so it must not
-    block. It has to check that `reply` is one of the sender's own inboxes.
+    block. It has to check that `reply` is one of the sender's own inboxes. Where `needs_no_task(subject, reply)`,
+    it may be called outside any task, which is quicker.
     """
 
     def __init__(
@@ -118,10 +119,11 @@ class CommandChannel:
         url: str,
         on_request: Callable[[str, str, bytes], None],
         *,
+        needs_no_task: Callable[[str, str], bool] = lambda _subject, _reply: False,
         probe_interval: float = PROBE_INTERVAL,
     ) -> None:
         self._url = url
-        self._on_request = on_request
+        self._on_request, self._needs_no_task = on_request, needs_no_task
         self._probe_interval = probe_interval
         self._probe = f"{PROBES}.{secrets.token_hex(8)}"
         self._heard = False
@@ -176,7 +178,7 @@ class CommandChannel:
             self._heard = True
             echoed.set()
 
-        await connection.listen(f"{REQUESTS}.>", self._hear_request)
+        await connection.listen(f"{REQUESTS}.>", self._hear_request, self._hear_request_at_once)
         await connection.listen(self._probe, hear_probe)
         for _ in range(int(CONNECT_PATIENCE / _RETRY_DELAY)):
             await connection.tell(self._probe, b"")
@@ -195,6 +197,11 @@ class CommandChannel:
             self._on_request(subject, reply, data)
         except Exception:
             logger.exception("request_handler_failed", subject=subject)
+
+    def _hear_request_at_once(self, subject: str, reply: str, data: bytes) -> bool:
+        if now := self._needs_no_task(subject, reply):
+            self._hear_request(subject, reply, b"", data)
+        return now
 
     async def _watch(self) -> None:
         # Counting probes instead of seconds keeps a stalled event loop from condemning a sound connection.

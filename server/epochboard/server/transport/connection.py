@@ -31,6 +31,8 @@ STALL_SECONDS = 10.0
 
 Listener = Callable[[str, str, bytes, bytes], None]
 """Takes the subject, the reply subject, the header block and the data. It must not raise."""
+AtOnce = Callable[[str, str, bytes], bool]
+"""Is offered a message without headers outside any task, where anyio starts none. If False, the listener gets it."""
 
 
 class Answer(NamedTuple):
@@ -80,6 +82,7 @@ class Connection(Dialer):
         self.on_interruption: set[Callable[[], None]] = set()
         self._ps = GuardedParser(self)
         self._listeners: dict[int, Listener] = {}
+        self._at_once: dict[bytes, AtOnce] = {}
         self._questions: dict[str, _Question] = {}
         self._alarm: asyncio.TimerHandle | None = None
         """One serves all questions, since most are answered long before they would time out."""
@@ -105,17 +108,20 @@ class Connection(Dialer):
         with _keeping_cancellation():
             await self.flush(timeout=int(_CLOSE_TIMEOUT))
 
-    async def listen(self, subject: str, listener: Listener) -> int:
+    async def listen(self, subject: str, listener: Listener, at_once: AtOnce | None = None) -> int:
         """Subscribe, with `listener` called straight from the read loop. Returns an id for `unlisten`."""
         self._require_open()
         # subscribe() takes the next id before it first yields, and a message may arrive before it returns.
         sid = self._sid + 1
         self._listeners[sid] = listener
+        if at_once is not None:
+            self._at_once[b"%d" % sid] = at_once
         await self.subscribe(subject)
         return sid
 
     async def unlisten(self, sid: int) -> None:
         self._listeners.pop(sid, None)
+        self._at_once.pop(b"%d" % sid, None)
         if (subscription := self._subs.get(sid)) is not None:
             with suppress(errors.Error, OSError):
                 await subscription.unsubscribe()
@@ -165,7 +171,7 @@ class Connection(Dialer):
         self._require_open()
         if not self._hears_answers:
             self._hears_answers = True
-            await self.listen(f"{self._answers}*", self._hear_answer)
+            await self.listen(f"{self._answers}*", self._hear_answer, self._hear_answer_at_once)
         loop = asyncio.get_running_loop()
         reply = f"{self._answers}{next(self._tokens)}"
         answer: asyncio.Future[Answer | None] = loop.create_future()
@@ -206,12 +212,9 @@ class Connection(Dialer):
                 with suppress(OSError, RuntimeError):
                     self._transport.close()  # type: ignore[no-untyped-call]
 
-    def hear_at_once(self, subject: bytes, data: bytes) -> bool:
-        """Only answers. Listeners start tasks, which anyio lets only a task do."""
-        if (reply := subject.decode(errors="replace")) not in self._questions:
-            return False
-        self._hear_answer(reply, "", b"", data)
-        return True
+    def hear_at_once(self, sid: bytes, subject: bytes, reply: bytes, data: bytes) -> bool:
+        hear = self._at_once.get(sid)
+        return hear is not None and hear(subject.decode(errors="replace"), reply.decode(errors="replace"), data)
 
     async def receive(self, sid: int, subject: str, reply: str, headers: bytes, data: bytes) -> None:
         listener = self._listeners.get(sid)
@@ -242,6 +245,10 @@ class Connection(Dialer):
         question = self._questions.get(subject)
         if question is not None and not question[1].done():
             question[1].set_result(Answer(status_of(headers) if headers else 0, data))
+
+    def _hear_answer_at_once(self, subject: str, reply: str, data: bytes) -> bool:
+        self._hear_answer(subject, reply, b"", data)
+        return True
 
     def _set_alarm(self, at: float) -> None:
         if self._alarm is not None:

@@ -26,7 +26,11 @@ class Lanes:
     def enter(self, call: Any, priority: Priority) -> Lane:
         """Once the call is out of its queue, or has found no room there, it must `leave`."""
         kind, state = type(call), self._state
-        lane: Lane = "recovery" if kind in self._recovery else self._in_task(call, priority) if state.tasks else priority
+        lane: Lane = priority
+        if kind in self._recovery:
+            lane = "recovery"
+        elif state.tasks:
+            lane = self._in_task(call, priority)
         if kind not in self._of_turns or call.turn in state.turns:
             return lane
         if kind is Read:

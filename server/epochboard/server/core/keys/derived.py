@@ -11,15 +11,17 @@ from epochboard.server.core.model.state import State, Turn
 
 
 def born_stale(state: State, turn: Turn, writes: tuple[Write, ...], findings: list[Finding]) -> bool:
-    """Whether a commit derives from what is no longer true.
-
-    A stale entry that the commit itself replaces does not count, or no summary could be revised from its old text.
-    """
-    if turn.retracted_at or any(finding.code == "StaleGeneration" for finding in findings):
+    """Whether a commit derives from what is no longer true."""
+    if turn.retracted_at or (findings and any(finding.code == "StaleGeneration" for finding in findings)):
         return True
+    return turn.stale and _keeps_stale_source(state, turn, writes)
+
+
+def _keeps_stale_source(state: State, turn: Turn, writes: tuple[Write, ...]) -> bool:
+    """A stale entry that the commit replaces does not count, or no summary could be revised from its old text."""
     replaced = {write.key for write in writes if write.kind in ("put", "delete")}
     read = (key for mark in turn.marks for key in covered(state, mark))
-    return turn.stale and any(state.cells[key].stale and key not in replaced for key in read)
+    return any(state.cells[key].stale and key not in replaced for key in read)
 
 
 def keys_changed(d: Decision, writes: tuple[Written, ...]) -> None:

@@ -75,8 +75,7 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
     if plan is not None:
         event = plan.commit
     if c.writes:
-        doubtful = turn is not None and (turn.stale or turn.retracted_at or findings)
-        stale = bool(doubtful) and derived.born_stale(d.state, turn, c.writes, findings)
+        stale = turn is not None and derived.born_stale(d.state, turn, c.writes, findings)
         event = replace(event, writes=writes.resolve(d, c.writes, event.reads, event.taint, event.rests_on, stale))
 
     claimed = turn is not None and turn.claim is not None
