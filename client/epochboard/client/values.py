@@ -171,7 +171,10 @@ def check_keys(keys: Iterable[str], what: str = "key") -> tuple[str, ...]:
     """In order, without repeats."""
     if isinstance(keys, str) or not hasattr(keys, "__iter__"):
         raise InvalidInput(f"Give a list of {what}s; got one {type(keys).__name__}.")
-    return tuple({check_key(key, what): None for key in keys})
+    checked: dict[str, None] = {}
+    for key in keys:
+        checked[check_key(key, what)] = None
+    return tuple(checked)
 
 
 def check_prefix(prefix: str) -> str:

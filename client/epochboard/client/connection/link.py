@@ -122,14 +122,9 @@ class Link:
             raise error_of(refusal)
         if not self.outbox.wants_session and isinstance(call, Command):
             raise InvalidInput(f"{type(call).__name__} needs a session, and this link only looks.")
+        timeout = self.timeout if timeout is None else timeout
         try:
-            pending = self.outbox.add(
-                call,
-                monotonic(),
-                timeout=self.timeout if timeout is None else timeout,
-                priority=priority or self.priority,
-                keep=keep,
-            )
+            pending = self.outbox.add(call, monotonic(), timeout, priority or self.priority, keep)
         except RefusalError as error:
             raise error_of(error.refusal) from None
         except UnicodeEncodeError:

@@ -113,7 +113,7 @@ class Outbox:
         return now + self._offset
 
     def add(
-        self, call: Call, now: float, *, timeout: float = math.inf, priority: Priority = "normal", keep: bool = False
+        self, call: Call, now: float, timeout: float = math.inf, priority: Priority = "normal", keep: bool = False
     ) -> Pending:
         """Queues a call. `timeout` is counted on top of a query's own wait."""
         body, uploading = _encode(call), None
@@ -124,8 +124,7 @@ class Outbox:
                 raise invalid(f"A command is at most {MAX_COMMAND_BYTES} bytes; this one has {size}. Split it.")
         if isinstance(call, Command):
             harmless = type(call) in _READS or getattr(call, "dry_run", False)
-            pending = Pending(Json(body), "read" if harmless else "change", priority, now, timeout)
-            pending.keep = keep
+            pending = Pending(Json(body), "read" if harmless else "change", priority, now, timeout, keep)
         else:
             pending = Pending(Json(body), "query", priority, now, timeout)
             pending.wait = min(getattr(call, "wait", 0.0), MAX_WAIT)

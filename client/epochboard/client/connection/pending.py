@@ -33,10 +33,10 @@ class Pending(msgspec.Struct, eq=False):
     priority: Priority
     started: float
     timeout: float
+    keep: bool = False
     outcome: Json | Refusal | Doubt | None = None
     waiter: Any = None
     """The driver's own."""
-    keep: bool = False
     parked: bool = False
     """It timed out in doubt and `keep` was set: it is not resent, and pins the watermark until resumed or dropped."""
     seq: int = 0

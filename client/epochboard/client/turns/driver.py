@@ -41,19 +41,19 @@ R = TypeVar("R")
 
 
 class Driver:
-    flight: Pending | None = None
-    """Its commit, from when it is sent until its answer is taken."""
-    workspace: "Workspace | None" = None
     commit_instead: Callable[[], Awaitable[int]] | None = None
     """For a turn that commits somewhere else than on the server."""
-    scanning = False
-    news: asyncio.Event | None = None
 
     def __init__(self, link: Link, state: TurnState, priority: Priority | None) -> None:
         self.link = link
         self.state = state
         self.priority = priority
+        self.flight: Pending | None = None
+        """Its commit, from when it is sent until its answer is taken."""
+        self.workspace: Workspace | None = None
         self.reading: set[str] = set()
+        self.scanning = False
+        self.news: asyncio.Event | None = None
 
     def __del__(self) -> None:
         state, link = self.state, self.link
@@ -90,7 +90,8 @@ class Driver:
                 if state.ended:
                     # It overtook the turn's end, and so opened the turn afresh.
                     link.post(Abort(turn=state.id))
-                self.announce()
+                if self.news is not None:
+                    self.announce()
             return answer
 
     async def back_off(self, error: Overloaded, since: float | None) -> float:

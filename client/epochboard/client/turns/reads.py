@@ -20,7 +20,8 @@ from epochboard.schemas.queries import Scan
 
 
 def view(driver: Driver, key: str, allow_stale: bool) -> Version | None:
-    version = driver.state.footprint.view(key, driver.link.sender.agent)
+    footprint = driver.state.footprint
+    version = footprint.view(key, driver.link.sender.agent) if footprint.writes else footprint.versions.get(key)
     if version is not None and version.stale and not allow_stale:
         error = CausalCascade(f"The derived entry {key!r} is stale. Derive it again, or read it with allow_stale.")
         error.retryable = False
@@ -29,9 +30,11 @@ def view(driver: Driver, key: str, allow_stale: bool) -> Version | None:
 
 
 def values_of(driver: Driver, keys: Iterable[str], allow_stale: bool, kind: Any) -> dict[str, Any]:
-    return {
-        key: decode(version.value, kind, key) for key in keys if (version := view(driver, key, allow_stale)) is not None
-    }
+    values = {}
+    for key in keys:
+        if (version := view(driver, key, allow_stale)) is not None:
+            values[key] = decode(version.value, kind, key)
+    return values
 
 
 async def read(driver: Driver, keys: tuple[str, ...], growth: bool, allow_stale: bool) -> None:

@@ -6,15 +6,17 @@ From the moment that its commit may have left until the answer comes, a turn is 
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+import msgspec
+
 from epochboard.client import tracing
 from epochboard.client.errors import Conflict, InvalidInput
 from epochboard.client.staged import Staged
 from epochboard.client.turns.footprint import Footprint
 from epochboard.client.turns.habits import Habits
 from epochboard.client.turns.positions import Positions
-from epochboard.schemas.base import NULL
+from epochboard.schemas.base import NULL, Json
 from epochboard.schemas.commands import Commit, Held, MoveCursor, Outcome, Starting, Tools
-from epochboard.schemas.footprints import Cause, Tentative, Version
+from epochboard.schemas.footprints import Cause, Tentative, Version, Write
 
 Phase = Literal["open", "committing", "committed", "aborted"]
 Event = Literal["send", "accept", "decline", "abort", "reopen", "take back"]
@@ -33,17 +35,21 @@ TRANSITIONS: Mapping[tuple[Phase, Event], Phase] = {
 }
 
 
-class TurnState:
-    # Most turns never set these, and a class attribute costs nothing per turn.
+class TurnState(msgspec.Struct, eq=False):
+    id: str
+    held: Held | None
+    began: int
+    """In nanoseconds since 1970, to compare with the times of files."""
+    footprint: Footprint = msgspec.field(default_factory=Footprint)
     phase: Phase = "open"
     epoch: int | None = None
-    known = False
+    known: bool = False
     """The server has answered for this turn."""
-    touched = False
+    touched: bool = False
     """It may have heard of it."""
-    awaited = False
+    awaited: bool = False
     """A caller is inside `commit`."""
-    retried = False
+    retried: bool = False
     """It is an attempt of `run`, which waits out `Overloaded` and ends it, so that the next can take its place."""
     deadline: float | None = None
     """Until when its commit waits for an effect in its way."""
@@ -52,7 +58,7 @@ class TurnState:
     """Why its files were not written, after its commit was accepted."""
     shown: tuple[int, dict[str, Version | None]] | None = None
     """The epoch of the latest conflict, and the keys as it showed them."""
-    rebases = 0
+    rebases: int = 0
     tools: Tools | None = None
     positions: Positions | None = None
     staged: tuple[Staged, ...] = ()
@@ -64,25 +70,21 @@ class TurnState:
     cause: Cause | None = None
     then: MoveCursor | None = None
     """Sent once it has committed."""
-    max_loops = 8
-    subject = ""
-    step = ""
+    max_loops: int = 8
+    subject: str = ""
+    step: str = ""
     """Its name in its task."""
-    result = NULL
+    result: Json = NULL
     starts: tuple[Starting, ...] = ()
     handles: Held | None = None
     """The assignment whose change it handles."""
     tentative: Tentative | None = None
     """The device's turn that it submits."""
-    is_call = False
+    is_call: bool = False
     """It is the turn that `task.call` makes."""
 
-    def __init__(self, id: str, held: Held | None, began: int) -> None:
-        self.id = id
-        self.held = held
-        self.began = began
-        """In nanoseconds since 1970, to compare with the times of files."""
-        self.footprint = Footprint()
+    def __repr__(self) -> str:
+        return f"<TurnState {self.id} {self.phase}>"
 
     @property
     def ended(self) -> bool:
@@ -114,8 +116,11 @@ class TurnState:
         """The command that would commit it now."""
         if self.phase != "open":
             self.require_open()
+        writes: list[Write] = []
+        for of_key in self.footprint.writes.values():
+            writes += of_key
         return Commit(
-            tuple([write for writes in self.footprint.writes.values() for write in writes]),
+            tuple(writes),
             tuple([each.staging for each in self.staged]) if self.staged else (),
             self.planned,
             self.cause,
