@@ -118,6 +118,29 @@ def test_only_whole_messages_pass_the_read_loop_and_it_gets_all_the_rest():
             assert b"".join(messages[:whole]) + rest == wire[:size]
 
 
+async def test_requests_keep_their_order_whether_or_not_they_need_a_task(broker):
+    heard, other = [], SUBJECT + "x"
+
+    def hear(subject, _reply, data):
+        heard.append((subject, data, asyncio.current_task() is not None))
+
+    async with (
+        CommandChannel(broker.responder_url, hear, needs_no_task=lambda subject, _: subject == SUBJECT),
+        await open_connection(broker.operator_url, name="sender") as nc,
+    ):
+        await nc.tell(SUBJECT, b"alone", reply=INBOX)
+        await eventually(lambda: heard)
+        assert heard.pop() == (SUBJECT, b"alone", False)
+
+        sent = [(SUBJECT if n % 3 else other, b"%d" % n + bytes(100_000 if n % 50 == 7 else 0)) for n in range(300)]
+        for subject, data in sent:
+            await nc.tell(subject, data, reply=INBOX)
+            await asyncio.sleep(0)
+        await eventually(lambda: len(heard) == len(sent))
+    assert [(subject, data) for subject, data, _ in heard] == sent
+    assert all(in_task for subject, _, in_task in heard if subject == other)
+
+
 async def test_messages_that_leave_together_all_arrive_in_order(broker):
     heard, sent = [], [b"a", b"b", bytes(100_000), b"c"]
     async with (

@@ -27,7 +27,7 @@ def test_background_work_gives_way_until_interactive_work_has_gone(admission):
     assert admission.retry_after("background", 0.0) > admission.retry_after("background", URGENCY_SECONDS)
 
 
-@pytest.mark.parametrize("lane", ["recovery", "interactive", "normal"])
+@pytest.mark.parametrize("lane", ["recovery", "interactive", "normal", "new"])
 def test_no_other_work_is_put_off(admission, lane):
     offer(admission, "background")
     offer(admission, lane)
