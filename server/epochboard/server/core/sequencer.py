@@ -230,13 +230,13 @@ class Sequencer:
                 self._turn_away(Pending(sender, client, 0, None, seq, Heartbeat(), 0, priority, identity), call)
             elif identity not in open_calls and seq not in on_their_way:
                 open_calls.add(identity)
-                lane = lanes.enter(call, priority)
+                lane = lanes.enter(sender, call, priority)
                 calls.append(
                     Pending(sender, client, session_id, session, seq, call, size, lane, identity, protocol, uploads)
                 )
         for pending in self._admission.offer(calls, len(data)):
             open_calls.remove(pending.identity)
-            lanes.leave(pending.call)
+            lanes.leave(sender, pending.call)
             message = f"The board has more {pending.lane} work than it can take. Try again shortly."
             retry_after = self._admission.retry_after(pending.lane, now)
             self._turn_away(pending, Refusal("Overloaded", message, retry_after=retry_after))
@@ -281,7 +281,7 @@ class Sequencer:
         for pending in self._for_a_share(windows.due()) if windows.by_client else ():
             self._handle(pending)
         for pending in self._admission.within_shares(self._admission.take(d.now, self._lagging), self.stopwatch):
-            self._lanes.leave(pending.call)
+            pending.call = self._lanes.taken(pending.sender, pending.call)
             if not (windows.by_client and self._waits_for_room(pending)):
                 self._handle(pending)
         if self._surveys:

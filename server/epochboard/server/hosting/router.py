@@ -44,7 +44,6 @@ RESURVEY_SECONDS = 2.0
 
 
 @lru_cache(maxsize=8192)
-@lru_cache(maxsize=1024)
 def _address(subject: str, reply: str) -> tuple[Sender, str] | None:
     sender = sender_of(subject)
     client = sender.client_of(reply) if sender else None
