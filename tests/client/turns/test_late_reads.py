@@ -1,4 +1,4 @@
-"""A read that is lost is sent again, perhaps after its turn has ended. It then opens the turn afresh."""
+"""A read that is lost is sent again, perhaps after its turn has ended."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 @pytest.mark.parametrize("cancelled", [False, True])
 @pytest.mark.parametrize("known", [False, True], ids=["alone", "after another read"])
-async def test_the_turn_is_ended_again(board, monkeypatch, cancelled, known):
+async def test_the_turn_stays_ended(board, monkeypatch, cancelled, known):
     tx = board.turn()
     link, lost = driver_of(tx).link, []
     send = link._transport.send
@@ -32,8 +32,4 @@ async def test_the_turn_is_ended_again(board, monkeypatch, cancelled, known):
         await tx.abort()
     await until(lambda: all(b"late" not in bytes(pending.body) for pending in link.outbox.calls.values()))
     await asyncio.gather(read, return_exceptions=True)
-
-    async def none_open():
-        return (await board.status()).turns == 0
-
-    await until(none_open, timeout=10)
+    assert (await board.status()).turns == 0

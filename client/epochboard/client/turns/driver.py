@@ -72,16 +72,11 @@ class Driver:
         """A command of this turn, other than its commit."""
         state = self.state
         link = self.link
-        state.touched, opens = True, not state.known
+        state.touched = True
         since = None
         while True:
             pending = link.submit(call, self.priority)
-            try:
-                await pending.waiter
-            except asyncio.CancelledError:
-                if opens:
-                    link.resume(pending).add_done_callback(lambda _: self._end_if_reopened())
-                raise
+            await pending.waiter
             try:
                 answer = link.reply(pending, reply)
             except Overloaded as error:
@@ -90,9 +85,11 @@ class Driver:
             except EpochboardError as error:
                 await self.explain(error)
                 raise
-            if opens:
+            if not state.known:
                 state.known = True
-                self._end_if_reopened()
+                if state.ended:
+                    # It overtook the turn's end, and so opened the turn afresh.
+                    link.post(Abort(turn=state.id))
                 if self.news is not None:
                     self.announce()
             return answer
@@ -170,11 +167,6 @@ class Driver:
         if self.news is not None:
             self.news.set()
             self.news = None
-
-    def _end_if_reopened(self) -> None:
-        """A call that opens the turn has been answered. If it came after the turn's end, it opened it afresh."""
-        if self.state.ended:
-            self.link.post(Abort(turn=self.state.id))
 
     async def _versions_at(self, keys: list[str], epoch: int) -> dict[str, Version | None]:
         """Keys that the agent may not read are left out."""

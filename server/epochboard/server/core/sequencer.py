@@ -37,7 +37,7 @@ from epochboard.server.core.authority.grants import forbidden, grants_of
 from epochboard.server.core.erasure.erasures import COPIES
 from epochboard.server.core.intake import requests
 from epochboard.server.core.intake.admission import Admission, Pending
-from epochboard.server.core.intake.lanes import Lanes
+from epochboard.server.core.intake.lanes import Lane, lane_of
 from epochboard.server.core.intake.uploads import Uploads
 from epochboard.server.core.intake.waiting_queries import Parking
 from epochboard.server.core.intake.windows import BULKY_BYTES, Address, Windows
@@ -59,7 +59,7 @@ T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 
 # Without a session a new worker could take up no undo, however much room is kept for that.
-_RECOVERY: frozenset[type[Call]] = frozenset({Hello, *(kind for kind, rule in RULES.items() if rule.recovery)})
+_RECOVERY = frozenset({Hello, *(kind for kind, rule in RULES.items() if rule.recovery)})
 _UNREMEMBERED = frozenset({Read, Receive, Search})
 _ONCE = frozenset(kind for kind in RULES if issubclass(kind, Command) and kind is not Hello)
 """The calls that have one outcome in their session, however often they are sent."""
@@ -111,7 +111,6 @@ class Sequencer:
         self._d = Decision(state, history, max(now, state.time))
         self._read_only = read_only
         self._admission = Admission()
-        self._lanes = Lanes(state, RULES, _RECOVERY)
         self._parking = Parking(self._d)
         self.uploads = Uploads()
         self.outreach = self._d.outreach
@@ -223,20 +222,19 @@ class Sequencer:
         address, windows = (sender, client), self.windows
         windows.hear(address, request.mark, now)
         calls, open_calls, session_id, protocol = [], self._open, request.session, request.protocol
-        on_their_way, lanes = windows.on_their_way(address), self._lanes
+        on_their_way, state = windows.on_their_way(address), self.state
         for seq, call, priority, size, uploads in request.calls:
             identity = sender, client, seq
             if not isinstance(call, Call):
                 self._turn_away(Pending(sender, client, 0, None, seq, Heartbeat(), 0, priority, identity), call)
             elif identity not in open_calls and seq not in on_their_way:
                 open_calls.add(identity)
-                lane = lanes.enter(sender, call, priority)
+                lane: Lane = "recovery" if type(call) in _RECOVERY else lane_of(state, call, priority)
                 calls.append(
                     Pending(sender, client, session_id, session, seq, call, size, lane, identity, protocol, uploads)
                 )
         for pending in self._admission.offer(calls, len(data)):
             open_calls.remove(pending.identity)
-            lanes.leave(sender, pending.call)
             message = f"The board has more {pending.lane} work than it can take. Try again shortly."
             retry_after = self._admission.retry_after(pending.lane, now)
             self._turn_away(pending, Refusal("Overloaded", message, retry_after=retry_after))
@@ -281,7 +279,6 @@ class Sequencer:
         for pending in self._for_a_share(windows.due()) if windows.by_client else ():
             self._handle(pending)
         for pending in self._admission.within_shares(self._admission.take(d.now, self._lagging), self.stopwatch):
-            pending.call = self._lanes.taken(pending.sender, pending.call)
             if not (windows.by_client and self._waits_for_room(pending)):
                 self._handle(pending)
         if self._surveys:

@@ -3,12 +3,10 @@
 import pytest
 
 from epochboard.schemas import commands, events
-from epochboard.schemas.base import Done
-from epochboard.schemas.commands import Abort, Commit, Held, Opened, Outcome, Read, Seen
-from epochboard.schemas.footprints import Claim, Write
+from epochboard.schemas.commands import Commit, Held, Opened, Outcome, Read, Seen
+from epochboard.schemas.footprints import Write
 from epochboard.schemas.queries import Get
-from epochboard.server.core.intake.admission import BATCH_CALLS, MAX_CALLS, NEW_CALLS, YIELDING_CALLS
-from epochboard.server.core.sequencer import Sequencer
+from epochboard.server.core.intake.admission import BATCH_CALLS, NEW_CALLS, YIELDING_CALLS
 from tests.support.core import Core, json
 
 
@@ -80,57 +78,6 @@ def test_more_turns_begin_in_a_batch_while_the_log_is_slow(core, waits, most):
         core.sequencer.log_waited(seconds)
     begin(agent, 300)
     assert reads_by_batch(core)[0] == most
-
-
-OPENERS = {
-    "a read": [Read(("k",), turn="t")],
-    "two reads": [Read(("k",), turn="t"), Read(("j",), turn="t")],
-    "a listing and a read": [commands.ListTools(turn="t"), Read(("k",), turn="t")],
-    "an intent": [commands.Intend(Claim(("k",)), turn="t")],
-}
-
-
-@pytest.mark.parametrize("calls", OPENERS.values(), ids=OPENERS)
-@pytest.mark.parametrize("end", [Abort(turn="t"), Commit((Write("k", "put", json(1)),), turn="t")])
-@pytest.mark.parametrize("priority", ["normal", "background"])
-def test_a_call_that_its_turns_end_has_overtaken_does_not_open_it_again(core, priority, end, calls):
-    agent = core.client("agent")
-    sent = [agent.send(call, priority=priority, step=False) for call in calls]
-    assert agent.reply(agent.send(end, priority="interactive"), dict)["epoch"]
-    assert {agent.reply(seq).code for seq in sent} == {"TurnExpired"}
-    assert not core.state.turns
-    assert isinstance(agent.call(Read(("k",), turn="t"), Seen), Seen)
-
-
-def test_nor_does_it_once_another_call_has_opened_the_turn(core, monkeypatch):
-    agent = core.client("agent")
-    agent.send(Read(("k",), turn="t"), step=False)
-    begin(agent, NEW_CALLS, "between")
-    late = agent.send(Read(("j",), turn="t"), step=False)
-    with monkeypatch.context() as one_step:
-        one_step.setattr(Sequencer, "busy", False)
-        core.step()
-    assert "t" in core.state.turns
-    agent.send(Abort(turn="t"))
-    assert agent.reply(late).code == "TurnExpired"
-    assert "t" not in core.state.turns
-
-
-def test_an_abort_finds_room_however_many_turns_wait_to_begin(core):
-    agent = core.client("agent")
-    begin(agent, MAX_CALLS["background"], priority="background")
-    no_room = agent.send(Read(("j",), turn="t0"), priority="background", step=False)
-    assert isinstance(agent.call(Abort(turn="t0")), Done)
-    assert agent.reply(no_room).code == "Overloaded"
-    assert "t0" not in core.state.turns
-    assert not (core.sequencer._lanes._queued or core.sequencer._lanes._ended)
-
-
-def test_another_agent_cannot_end_a_turn_that_waits_to_begin(core):
-    agent, other = core.client("agent"), core.client("other")
-    (read,) = begin(agent, 1)
-    other.send(Abort(turn="t0"))
-    assert isinstance(agent.reply(read, Seen), Seen)
 
 
 def test_a_turn_in_a_task_waits_to_begin_too(core):

@@ -56,7 +56,7 @@ def enter(d: Decision, c: TurnCommand) -> tuple[Turn | None, Task | None]:
     task = held_task(d, c.task) if c.task else None
     turn = own_turn(d, c.turn)
     if turn is None:
-        if c.known:
+        if c.known or d.endings.came_after(d.caller.session, c.turn, d.caller.seq):
             raise refuse(
                 "TurnExpired",
                 "The turn is no longer open: it ended, grew too old, or its client fell silent or lost a grant. "

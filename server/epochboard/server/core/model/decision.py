@@ -12,6 +12,7 @@ from epochboard.schemas.changes import RecordChange
 from epochboard.schemas.records import Grants, Record
 from epochboard.server.core.model.apply import apply
 from epochboard.server.core.model.attempts import Attempts
+from epochboard.server.core.model.endings import Endings
 from epochboard.server.core.model.heat import Heat
 from epochboard.server.core.model.history import History
 from epochboard.server.core.model.leases import Presence
@@ -90,6 +91,7 @@ class Decision:
         self.queries: Agenda[int] = Agenda()
         self.quiet = QuietTasks()
         self.attempts = Attempts()
+        self.endings = Endings(state)
         self.outreach = Outreach()
         self.events: list[events.Event] = []
         self.copies: dict[str, int] | None = None

@@ -3,6 +3,7 @@
 from epochboard.schemas import commands
 from epochboard.schemas.base import Done
 from epochboard.schemas.events import Aborted
+from epochboard.schemas.subjects import is_name
 from epochboard.server.core.authority.ownership import own_turn
 from epochboard.server.core.model.decision import Decision
 from epochboard.server.core.model.state import Turn
@@ -13,6 +14,8 @@ from epochboard.server.core.turns import intents
 def abort(d: Decision, c: commands.Abort) -> Done:
     if turn := own_turn(d, c.turn):
         end(d, turn, "")
+    if turn or is_name(c.turn):
+        d.endings.note(d.caller.session, c.turn, d.caller.seq)
     return Done(d.state.epoch)
 
 

@@ -80,6 +80,7 @@ def commit(d: Decision, c: commands.Commit) -> commands.Outcome | Refusal:
 
     claimed = turn is not None and turn.claim is not None
     epoch = d.emit(event)
+    d.endings.note(d.caller.session, c.turn, d.caller.seq)
     if c.step:
         d.attempts.use(task_id, c.step)
     effects = staging.carry_out(d, plan) if plan else ()

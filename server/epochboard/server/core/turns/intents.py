@@ -29,6 +29,7 @@ def intend(d: Decision, c: commands.Intend) -> commands.Granted:
     if earlier is not None:
         _check_succession(d, earlier, task_id, c.claim)
         d.emit(Aborted(earlier.agent, earlier.id, d.caller.session, "a new attempt replaces it", task_id, c.turn))
+        d.endings.note(d.caller.session, earlier.id, d.caller.seq)
         advance(d)
     if asked == Claim() and not c.replaces:
         if turn is not None and turn.claim is not None:
