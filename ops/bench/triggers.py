@@ -71,6 +71,8 @@ async def run(rounds: int) -> None:
             async with connect(server.address, agent="bench", board=f"triggers-{round}") as board:
                 latencies += await _latencies(board)
                 shares.append(await _share_of_ideal(board))
+    # A server of its own, since the boards above would fall asleep, and save snapshots, while the CPU time is read.
+    with stores.epochboard() as server:
         async with connect(server.address, agent="bench", board="sleepers") as board:
             empty, sleeping = await _sleeping(board, server.pid)
     table(
