@@ -1,12 +1,14 @@
 """Answers wait for the log, and a bug in one call harms no other."""
 
 import asyncio
+import math
 
 import pytest
 
 from epochboard.client import ServerFault, connect
 from epochboard.projections.writer import Writer
 from epochboard.server import embedded
+from epochboard.server.core.intake import admission
 from epochboard.server.core.keys import derived
 from epochboard.server.core.retraction import lineage
 from epochboard.server.log.stream import Log
@@ -32,6 +34,7 @@ async def test_commands_gather_behind_the_batch_in_flight_and_no_read_overtakes_
         return await board.get("k"), bool(appended)
 
     monkeypatch.setattr(Log, "append", slow)
+    monkeypatch.setattr(admission, "SHARE_SECONDS", math.inf)  # Or a pause of the machine would end a batch early.
     first = asyncio.create_task(board.put("k", 1))
     await held.wait()
     rest = asyncio.gather(read(), *(board.put(f"other/{n}", n) for n in range(100)))
