@@ -6,10 +6,9 @@ when they are asked for, and cost the commit path nothing.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from math import inf
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
@@ -20,7 +19,7 @@ from starlette.routing import Route
 
 from epochboard.schemas.queries import Status
 from epochboard.schemas.refusals import Code
-from epochboard.server.hosting.metrics import BoardVitals, Census, Tally
+from epochboard.server.hosting.metrics import BoardVitals, Census
 from epochboard.server.service import Server
 
 # Series exist from the start, at 0, or `increase` would miss the first of each.
@@ -152,9 +151,11 @@ def _tally(name: str, help: str, label: str, usual: tuple[str, ...], counts: Map
     return family
 
 
-def _histogram(name: str, help: str, by_board: Mapping[str, Tally]) -> Metric:
+def _histogram(name: str, help: str, by_board: Mapping[str, Histogram]) -> Metric:
     family = HistogramMetricFamily(f"epochboard_{name}", help, labels=["board"])
-    for board, tally in by_board.items():
-        buckets = [("+Inf" if bound == inf else str(float(bound)), count) for bound, count in tally.buckets()]
-        family.add_metric([board], buckets, tally.sum)
+    for board, histogram in by_board.items():
+        for collected in histogram.collect():
+            for sample in collected.samples:
+                if not sample.name.endswith("_created"):
+                    family.add_sample(sample.name, {"board": board, **sample.labels}, sample.value)
     return family

@@ -39,7 +39,7 @@ class Host:
         self.role: Literal["loading", "standby", "leader", "stopped"] = "loading"
         self.term = 0
         """The term that this server leads, once the log has stored its beginning."""
-        self.meter = Meter()
+        self.meter = Meter(log.board)
         self.replica: Replica | None = None
         self.leading: Term | None = None
         self.lobby = Lobby(contested=around.contested)

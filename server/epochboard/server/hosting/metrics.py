@@ -1,13 +1,11 @@
 """What a board has done on this server, counted once a batch. It holds numbers and refusal codes, never users' text."""
 
-import math
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import accumulate
 from operator import countOf
 
 import msgspec
+from prometheus_client import Histogram
 
 from epochboard.schemas.boards import Sleep
 from epochboard.schemas.events import Committed
@@ -25,30 +23,18 @@ class _Coded(msgspec.Struct):
 _decode_refusal = msgspec.json.Decoder(_Coded).decode
 
 
-class Tally:
-    """A histogram. Prometheus's own takes locks and a dozen calls for each figure, which a lone turn would feel."""
-
-    def __init__(self, bounds: tuple[float, ...]) -> None:
-        self._bounds = (*bounds, math.inf)
-        self._counts = [0] * len(self._bounds)
-        self.sum = 0.0
-
-    def observe(self, figure: float) -> None:
-        self._counts[bisect_left(self._bounds, figure)] += 1
-        self.sum += figure
-
-    def buckets(self) -> list[tuple[float, int]]:
-        """How many figures were at most each bound."""
-        return list(zip(self._bounds, accumulate(self._counts), strict=True))
+def _histogram(name: str, bounds: tuple[float, ...], board: str) -> Histogram:
+    """In no registry, so it goes with its board. The label keeps boards apart in the library's multiprocess mode."""
+    return Histogram(f"epochboard_{name}", "", ["board"], buckets=bounds, registry=None).labels(board)
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, board: str) -> None:
         self.events = 0
         self.commits = 0
         self.refusals: Counter[str] = Counter()
-        self.batch_events = Tally(_EVENTS)
-        self.append_seconds = Tally(_SECONDS)
+        self.batch_events = _histogram("batch_events", _EVENTS, board)
+        self.append_seconds = _histogram("append_seconds", _SECONDS, board)
 
     def count(self, out: Output, seconds: float) -> None:
         """A step whose batch is stored, which took that long."""
