@@ -9,7 +9,7 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt $(VENV)/.created
 
-.PHONY: setup demo test typescript fuzz brokers mcp bench search soak simulate chaos kills failover flood scaling boards deploy files nats
+.PHONY: setup demo test typescript fuzz brokers mcp bench against search soak simulate chaos kills failover flood scaling boards deploy files nats
 .NOTPARALLEL:
 # The tests start hundreds of interpreters, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -52,6 +52,9 @@ mcp: setup nats
 
 bench: $(VENV)/.installed-bench nats
 	$(BIN)/python ops/bench/run.py $(ARGS)
+
+against: nats
+	$(BIN)/python ops/bench/against.py $(or $(COMMIT),HEAD) $(ARGS)
 
 search: $(VENV)/.installed-bench nats
 	$(BIN)/python ops/bench/search.py $(ARGS)

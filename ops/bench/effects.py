@@ -70,7 +70,7 @@ async def _dbos(url: str, seconds: float) -> float:
         DBOS.destroy()
 
 
-def _client(name: str, url: str, seconds: float) -> float:
+def measure(name: str, url: str, seconds: float) -> float:
     return uvloop.run((_epochboard if name == "Epochboard" else _dbos)(url, seconds))
 
 
@@ -81,7 +81,7 @@ def run(rounds: int, seconds: float) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
             for _ in range(rounds):
                 for name, url in urls.items():
-                    rates[name].append(pool.submit(_client, name, url, seconds).result())
+                    rates[name].append(pool.submit(measure, name, url, seconds).result())
     table(
         f"Durable effects, {AGENTS} agents",
         ["System", "Effects a second", "Slowest round", "Fastest round"],

@@ -53,7 +53,9 @@ def _client(client: Client, name: str, address: str, agents: int, seconds: float
     return uvloop.run(run())
 
 
-def _round(pool: ProcessPoolExecutor, client: Client, name: str, store: Running, shape: str, seconds: float) -> Round:
+def one_round(
+    pool: ProcessPoolExecutor, client: Client, name: str, store: Running, shape: str, seconds: float
+) -> Round:
     agents, processes = SHAPES[shape]
     with multiprocessing.get_context("spawn").Manager() as manager:
         together = manager.Barrier(processes + 1)
@@ -76,7 +78,7 @@ def interleave(
     results: dict[str, list[Round]] = {name: [] for name in stores}
     for _ in range(rounds):
         for name, store in random.sample(list(stores.items()), len(stores)):
-            results[name].append(_round(pool, client, name, store, shape, seconds))
+            results[name].append(one_round(pool, client, name, store, shape, seconds))
     return results
 
 

@@ -49,12 +49,12 @@ async def load(name: str, address: str) -> None:
         await in_parallel(KEYS, lambda key: driver.put(key, value(rng)))
 
 
-def _load(name: str, address: str) -> None:
+def load_now(name: str, address: str) -> None:
     uvloop.run(load(name, address))
 
 
 @asynccontextmanager
-async def _client(name: str, address: str, agents: int) -> AsyncIterator[Timed]:
+async def client(name: str, address: str, agents: int) -> AsyncIterator[Timed]:
     async with DRIVERS[name](address, agents) as driver:
         await drive(driver, agents, WARM_UP_SECONDS)
         yield partial(drive, driver, agents)
@@ -72,8 +72,8 @@ def run(names: Sequence[str], shapes: Sequence[str], rounds: int, seconds: float
             except Missing as missing:
                 print(f"{name} is left out: {missing}.")
             else:
-                pool.submit(_load, name, stores[name].address).result()
+                pool.submit(load_now, name, stores[name].address).result()
         for shape in shapes:
-            results = interleave(pool, _client, stores, shape, rounds, seconds)
+            results = interleave(pool, client, stores, shape, rounds, seconds)
             rates[title(shape)] = report(shape, "Store", "Turns", results)
     return rates
