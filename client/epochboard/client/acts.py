@@ -4,7 +4,7 @@ Only the arguments are checked here. The server decides who may do which.
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -14,6 +14,7 @@ from epochboard.client.tools.definition import AnyTool, identify
 from epochboard.client.values import check_count, check_key, check_prefix, check_text, encode
 from epochboard.schemas import admin, commands
 from epochboard.schemas.footprints import Reach
+from epochboard.schemas.repairs import RepairAct
 
 A = TypeVar("A", bound=commands.Act)
 
@@ -59,7 +60,7 @@ def resolve(effect: str, happened: bool, result: Any, reason: str, expect: int |
     return admin.Resolve(effect, happened, _why(reason), encode(result, "result"), _version(expect))
 
 
-def repair(id: str, how: Literal["undo", "retry", "waive"], reason: str, expect: int | None) -> admin.Repair:
+def repair(id: str, how: RepairAct, reason: str, expect: int | None) -> admin.Repair:
     return admin.Repair(check_key(id, "name"), how, _why(reason), _version(expect))
 
 
