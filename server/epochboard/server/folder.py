@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from epochboard.projections.disk import sync_path
+from epochboard.projections.disk import is_locked, sync_path
 from epochboard.schemas.subjects import is_name
 from epochboard.server.errors import FolderInUse, ServerProblem
 
@@ -58,7 +58,7 @@ class DataFolder:
             ) from None
         try:
             deadline = time.monotonic() + patience
-            while not _try_lock(descriptor, fcntl.LOCK_EX):
+            while not _try_lock(descriptor):
                 if time.monotonic() >= deadline:
                     holder = os.pread(descriptor, 512, 0).decode(errors="replace").strip()
                     raise FolderInUse(
@@ -87,14 +87,7 @@ class DataFolder:
         return self._descriptor
 
     def in_use(self) -> bool:
-        try:
-            descriptor = os.open(self._lock_file, os.O_RDONLY)
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-        try:
-            return not _try_lock(descriptor, fcntl.LOCK_SH)
-        finally:
-            os.close(descriptor)
+        return is_locked(self._lock_file)
 
     def board_dir(self, board: str) -> Path:
         """Where a board's projections and snapshots go. The caller creates it."""
@@ -113,9 +106,9 @@ class DataFolder:
         write_atomically(self.path / "url", f"{url}\n")
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -5,7 +5,6 @@ read-only server of its own, which holds the folder until the command ends. Acti
 """
 
 import asyncio
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -19,6 +18,7 @@ from epochboard.client.values import check_name, check_seconds
 from epochboard.ops.cli.failures import Failure, NoBoardYet, WrongUse
 from epochboard.ops.cli.options import Actor, Place, data_folder, user_name
 from epochboard.ops.cli.output import note, shell_word
+from epochboard.projections.disk import is_locked
 from epochboard.schemas.queries import Get, Page
 from epochboard.schemas.subjects import sender_of_user
 
@@ -140,7 +140,7 @@ async def _running(stack: AsyncExitStack, place: Place, target: str | Path, dead
     async with AsyncExitStack() as attempt:
         link = None
         # The holder may be a server that is starting or stopping, or another command that is looking.
-        while _is_held(target):
+        while is_locked(target / "lock"):
             if link is None and (target / "url").exists():
                 link = await attempt.enter_async_context(_sessionless(place, target))
             if link is not None and link.connected:
@@ -153,22 +153,6 @@ async def _running(stack: AsyncExitStack, place: Place, target: str | Path, dead
                 )
             await asyncio.sleep(_POLL)
     return None
-
-
-def _is_held(folder: Path) -> bool:
-    """`DataFolder.in_use`, without the time that importing the server takes."""
-    if sys.platform == "win32":
-        return False
-    import fcntl
-
-    try:
-        with open(folder / "lock") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-    return False
 
 
 async def _serve_read_only(stack: AsyncExitStack, folder: Path, deadline: float) -> str | None:
