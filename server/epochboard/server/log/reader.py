@@ -1,7 +1,7 @@
 """Reading a log as batches, checked against the hash chain and against what this server saw of it before."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -10,7 +10,7 @@ from epochboard.schemas.base import UNREADABLE
 from epochboard.schemas.batches import FORMAT, BrokenLog, Chain, NewerLog, Position, Sealed, Stored, continued_in
 from epochboard.schemas.boards import Sleep
 from epochboard.server.errors import LogDamaged, ServerProblem
-from epochboard.server.log.stream import Log, Superseded
+from epochboard.server.log.stream import Log, Superseded, slices
 
 SLICE_BYTES = 128 * 1024
 """Decoded between two turns of the event loop. Other boards are served while one loads."""
@@ -34,18 +34,10 @@ async def batches(log: Log, chain: Chain, until: int | None) -> AsyncGenerator[l
     """The batches past where `chain` stands, through message `until`; with None, for ever."""
     async with aclosing(log.read(chain.sequence, until=until)) as chunks:
         async for messages in chunks:
-            for some in _slices(messages):
+            for some in slices(messages, SLICE_BYTES):
                 if stored := [each for sequence, data in some if (each := _feed(log, chain, sequence, data))]:
                     yield stored
                 await asyncio.sleep(0)
-
-
-def _slices(messages: list[tuple[int, bytes]]) -> Iterator[list[tuple[int, bytes]]]:
-    start = size = 0
-    for end, (_, data) in enumerate(messages, 1):
-        if (size := size + len(data)) >= SLICE_BYTES or end == len(messages):
-            yield messages[start:end]
-            start, size = end, 0
 
 
 async def one_by_one(log: Log, chain: Chain, until: int) -> AsyncGenerator[Sealed, None]:

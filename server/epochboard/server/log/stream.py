@@ -8,7 +8,7 @@ No `Nats-Msg-Id` is sent, because a 2.10 cluster can acknowledge its retry witho
 
 import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 
 import msgspec
@@ -262,7 +262,9 @@ class Log:
                 while (chunk := await cursor.next_chunk()) is not None:
                     if chunk:
                         after, backoff = chunk[-1][0], Backoff()
-                        for some in self._unpacked_in_parts(chunk):
+                        # Lazily, since a chunk can unpack to a thousand times its size.
+                        unpacked = ((sequence, self._unpacked(sequence, message)) for sequence, message in chunk)
+                        for some in slices(unpacked, _PART_BYTES):
                             yield some
                         if after == until:
                             return
@@ -289,15 +291,6 @@ class Log:
         if sequence > self._latest[0]:
             self._latest = sequence, packing.saved_through(message)
         return packing.unpack(message)
-
-    def _unpacked_in_parts(self, chunk: list[tuple[int, bytes]]) -> Iterator[list[tuple[int, bytes]]]:
-        """A chunk can unpack to a thousand times its size."""
-        part, size = [], 0
-        for sequence, message in chunk:
-            part.append((sequence, data := self._unpacked(sequence, message)))
-            if (size := size + len(data)) >= _PART_BYTES or sequence == chunk[-1][0]:
-                yield part
-                part, size = [], 0
 
     def _short_of_nodes(self, error: ApiError) -> bool:
         return self._nc.is_clustered and error.err_code in jetstream.NO_PLACE
@@ -439,3 +432,15 @@ async def _refuse_fewer_copies(nc: Connection, board: str, replicas: int) -> Non
     usual = min((each.config.get("num_replicas", 1) for each in streams if not each.error), default=1)
     if replicas < usual:
         raise BrokerUnsuitable(f"Every board here has {usual} copies or more. Restore with --replicas {usual}.")
+
+
+def slices(messages: Iterable[tuple[int, bytes]], enough: int) -> Iterator[list[tuple[int, bytes]]]:
+    """Each ends with the message that brings it to `enough` bytes. No message is taken before its slice is wanted."""
+    some, size = [], 0
+    for message in messages:
+        some.append(message)
+        if (size := size + len(message[1])) >= enough:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
