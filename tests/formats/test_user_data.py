@@ -15,7 +15,7 @@ from epochboard.schemas.records import Task
 from epochboard.schemas.redaction import REPLIES_WITH_USER_DATA
 from epochboard.schemas.refusals import Refusal
 from epochboard.schemas.searches import Search
-from epochboard.schemas.user_data import ERASED, UserData, UserText, blanked, holds_user_data
+from epochboard.schemas.user_data import ERASED, UserData, UserText, _blanker, blanked
 from epochboard.schemas.wire import Command
 
 ANYWHERE = {"id", "agent", "task", "turn", "tool", "effect", "worker", "taint", "rests_on", "fingerprint", "subjects"}
@@ -111,6 +111,10 @@ def test_every_field_of_the_log_is_marked_as_user_data_or_known_to_hold_none():
     ]
     new = unmarked(Batch, Refusal, *in_receipts) - set(NO_USER_DATA.split())
     assert not new, "Give these a type from schemas/user_data.py. If they hold only names, add them to NO_USER_DATA."
+
+
+def holds_user_data(annotation):
+    return _blanker(annotation, False) is not None
 
 
 def test_the_filter_knows_every_reply_in_a_receipt_that_holds_user_data():

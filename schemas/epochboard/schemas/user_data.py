@@ -44,10 +44,6 @@ def blanked(shape: T, *, quotes_only: bool = False) -> T:
     return shape if blank is None else blank(shape)
 
 
-def holds_user_data(annotation: Any) -> bool:
-    return _blanker(annotation, False) is not None
-
-
 @cache
 def _blanker(annotation: Any, quotes_only: bool) -> Callable[[Any], Any] | None:
     """None if nothing of that type is to be blanked."""
