@@ -15,12 +15,11 @@ T = TypeVar("T")
 
 
 @asynccontextmanager
-async def background() -> AsyncIterator[TaskGroup]:
-    """A task group whose tasks are cancelled when the block ends. The first error is raised as itself."""
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """The end of the block waits for its tasks. The first error is raised as itself."""
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
-            tasks.cancel_scope.cancel()
     except BaseExceptionGroup as errors:
         first: BaseException = errors
     else:
@@ -28,6 +27,14 @@ async def background() -> AsyncIterator[TaskGroup]:
     while isinstance(first, BaseExceptionGroup):
         first = first.exceptions[0]
     raise first
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """A `task_group` whose tasks are cancelled when the block ends."""
+    async with task_group() as tasks:
+        yield tasks
+        tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager

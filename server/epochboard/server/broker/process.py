@@ -15,6 +15,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+import anyio
 import structlog
 
 from epochboard.server.broker.state import PASSWORD
@@ -101,10 +102,9 @@ class BrokerProcess:
         """Have it read its configuration again. False if it ended first."""
         self._reloaded = None
         self._child.send_signal(signal.SIGHUP)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_RELOAD_TIMEOUT):
-                while self._reloaded is None and not self._exited:
-                    await self._next_change()
+        with anyio.move_on_after(_RELOAD_TIMEOUT):
+            while self._reloaded is None and not self._exited:
+                await self._next_change()
         if not self._reloaded and not self._exited:
             raise BrokerFailed(f"nats-server did not take its new configuration. {self.complaints}")
         return bool(self._reloaded)
@@ -113,9 +113,8 @@ class BrokerProcess:
         """End it. Even if cancelled, this returns only once the process and its lock are gone."""
         try:
             self._child.terminate()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_STOP_TIMEOUT):
-                    await self.exited()
+            with anyio.move_on_after(_STOP_TIMEOUT):
+                await self.exited()
         finally:
             self._end_group()
             self._reader.join()

@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 from epochboard.schemas.refusals import invalid
 from epochboard.schemas.subjects import PEERS, is_name
 from epochboard.server.folder import DataFolder, write_atomically
+from epochboard.server.lifetimes import task_group
 from epochboard.server.log.generations import Generation
 from epochboard.server.replica import files
 from epochboard.server.transport import jetstream
@@ -55,9 +56,15 @@ class Servers:
 
     async def behind(self, log: Generation) -> dict[str, bool]:
         """The servers that have not said that they are clean, each with whether it answered."""
-        names = await self._enrolled()
-        answers = await asyncio.gather(*(self._ask(name, log.stream) for name in names))
-        return {name: bool(answer) for name, answer in zip(names, answers, strict=True) if answer != _CLEAN}
+        answers = dict.fromkeys(await self._enrolled(), b"")
+
+        async def ask(name: str) -> None:
+            answers[name] = await self._ask(name, log.stream)
+
+        async with task_group() as tasks:
+            for name in answers:
+                tasks.start_soon(ask, name)
+        return {name: bool(answer) for name, answer in answers.items() if answer != _CLEAN}
 
     async def strike_off(self, name: str) -> bool:
         """False if no server has that name."""
