@@ -72,9 +72,9 @@ class Projections:
     async def answer(self, report: Report, viewer: Viewer) -> Shape:
         return await self._look(lambda db: reports.answer(db, report, viewer))
 
-    async def holds(self, value: large.Reference) -> bool:
+    async def has_value(self, value: large.Reference) -> bool:
         """Whether all the parts of a large value are here."""
-        return await self._look(lambda db: parts.holds(db, value))
+        return await self._look(lambda db: parts.has_value(db, value))
 
     async def spliced(self, runs: Sequence[bytes | large.Span]) -> bytes | None:
         """The runs joined, with the text of large values for the spans. None if one has gone."""

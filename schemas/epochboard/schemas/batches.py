@@ -223,7 +223,7 @@ class Chain:
         return stored
 
     @staticmethod
-    def holds(position: Position, messages: list[bytes]) -> bool:
+    def matches(position: Position, messages: list[bytes]) -> bool:
         """Whether `messages`, read from `first_sequence` to `sequence`, are the batch that ended there."""
         chain, stored = Chain(Position(origin=position.origin)), None
         for sequence, message in enumerate(messages, position.first_sequence):

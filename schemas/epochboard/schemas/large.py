@@ -162,15 +162,15 @@ class Spliced:
             yield Span(run.hash, run.start + low, run.start + high) if isinstance(run, Span) else bytes(run[low:high])
 
 
-def map_values(thing: T, change: Callable[[Json, Any], Json], holder: Any = None) -> T:
+def map_values(thing: T, change: Callable[[Json, Any], Json], container: Any = None) -> T:
     """A call with each of its values changed. `change` also gets the struct that holds the value."""
     mapped: Any = thing
     if isinstance(thing, Json):
-        mapped = change(thing, holder)
+        mapped = change(thing, container)
     elif isinstance(thing, msgspec.Struct):
         fields = msgspec.structs.asdict(thing).items()
         mapped = msgspec.structs.replace(thing, **{name: map_values(each, change, thing) for name, each in fields})
     elif type(thing) is tuple:
-        mapped = tuple(map_values(each, change, holder) for each in mapped)
+        mapped = tuple(map_values(each, change, container) for each in mapped)
     result: T = mapped
     return result

@@ -88,9 +88,9 @@ def _before(version: int, thing: Any) -> Any:
         changes = upgrade.as_before(thing) if version == 2 else {}
         stand_ins = _stand_ins(version, type(thing))
         for name in thing.__struct_fields__:
-            held = changes.get(name, getattr(thing, name))
-            older = _replaced(held, stand_ins[name]) if name in stand_ins else _before(version, held)
-            if older is not held:
+            value = changes.get(name, getattr(thing, name))
+            older = _replaced(value, stand_ins[name]) if name in stand_ins else _before(version, value)
+            if older is not value:
                 changes[name] = older
         return msgspec.structs.replace(thing, **changes) if changes else thing
     if type(thing) in (list, tuple) and thing:
@@ -104,12 +104,12 @@ def _is_new_event(version: int, thing: object) -> bool:
     return type(thing) is Logged and NewEvent(version, type(thing.event)) in ADDITIONS
 
 
-def _replaced(held: Any, stand_ins: dict[str, str | None]) -> Any:
-    if type(held) in (list, tuple):
-        return type(held)(_replaced(each, stand_ins) for each in held)
-    if type(held) is dict:
-        return {key: _replaced(each, stand_ins) for key, each in held.items()}
-    return stand_ins.get(held, held)
+def _replaced(value: Any, stand_ins: dict[str, str | None]) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_replaced(each, stand_ins) for each in value)
+    if type(value) is dict:
+        return {key: _replaced(each, stand_ins) for key, each in value.items()}
+    return stand_ins.get(value, value)
 
 
 @cache

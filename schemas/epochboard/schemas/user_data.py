@@ -49,7 +49,7 @@ def _blanker(annotation: Any, quotes_only: bool) -> Callable[[Any], Any] | None:
     """None if nothing of that type is to be blanked."""
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated and (marker := next((each for each in parts if isinstance(each, UserData)), None)):
-        return None if quotes_only and not marker.quotable else lambda held: held and marker.blank
+        return None if quotes_only and not marker.quotable else lambda value: value and marker.blank
     if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
         fields = {each.name: _blanker(each.type, quotes_only) for each in msgspec.structs.fields(annotation)}
         blanks = {name: blank for name, blank in fields.items() if blank is not None}
@@ -58,13 +58,15 @@ def _blanker(annotation: Any, quotes_only: bool) -> Callable[[Any], Any] | None:
     if not inner:
         return None
     if origin is dict:
-        return lambda held: {key: inner[0](each) for key, each in held.items()}
+        return lambda value: {key: inner[0](each) for key, each in value.items()}
     if origin in (tuple, list):
-        return lambda held: origin(map(inner[0], held))
+        return lambda value: origin(map(inner[0], value))
     # A union: of structs, each of which goes by its own type, or of one type and None.
-    return lambda held: blanked(held, quotes_only=quotes_only) if isinstance(held, msgspec.Struct) else inner[0](held)
+    return lambda value: (
+        blanked(value, quotes_only=quotes_only) if isinstance(value, msgspec.Struct) else inner[0](value)
+    )
 
 
 def _blank_fields(blanks: dict[str, Callable[[Any], Any]], shape: msgspec.Struct) -> msgspec.Struct:
-    held = ((name, getattr(shape, name)) for name in blanks)
-    return msgspec.structs.replace(shape, **{name: blanks[name](each) for name, each in held if each is not None})
+    value = ((name, getattr(shape, name)) for name in blanks)
+    return msgspec.structs.replace(shape, **{name: blanks[name](each) for name, each in value if each is not None})

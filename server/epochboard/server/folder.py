@@ -1,4 +1,4 @@
-"""The data folder: one holder at a time, private to its user, with files that are whole or absent.
+"""The data folder: one owner at a time, private to its user, with files that are whole or absent.
 
 Two brokers on one store both acknowledge, and one loses. So the lock is an flock that the broker
 inherits: the folder is free only once the last process that could write to it is gone.
@@ -48,7 +48,7 @@ class DataFolder:
 
     @contextmanager
     def lock(self, *, patience: float = LOCK_PATIENCE) -> Iterator[None]:
-        """Create the folder and hold it, waiting up to `patience` seconds for another holder to go."""
+        """Create the folder and lock it, waiting up to `patience` seconds for another owner to go."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             descriptor = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600)
@@ -60,9 +60,9 @@ class DataFolder:
             deadline = time.monotonic() + patience
             while not _try_lock(descriptor):
                 if time.monotonic() >= deadline:
-                    holder = os.pread(descriptor, 512, 0).decode(errors="replace").strip()
+                    owner = os.pread(descriptor, 512, 0).decode(errors="replace").strip()
                     raise FolderInUse(
-                        f"The data folder {self.path} is in use by {holder or 'another process'}, "
+                        f"The data folder {self.path} is in use by {owner or 'another process'}, "
                         "or by the nats-server it started. Stop it, or name another folder."
                     )
                 time.sleep(_LOCK_POLL)

@@ -304,7 +304,7 @@ class Outbox:
         pending.first_sent, pending.due, pending.backoff = None, math.inf, FIRST_RESEND
         self._number(pending)
 
-    def hold_back(self, command: Pending) -> None:
+    def keep_back(self, command: Pending) -> None:
         """Until it is renumbered, it is not sent, and the watermark may pass it."""
         self.renumber(command)
         del self._commands[command.seq]

@@ -30,10 +30,10 @@ class Uploading:
         if self.size > MAX_UPLOADED_BYTES:
             raise invalid(f"A command's large values take at most {MAX_UPLOADED_BYTES} bytes; these take {self.size}.")
 
-    def _set_aside(self, value: Json, holder: Any) -> Json:
-        if len(value) <= LARGE_BYTES or isinstance(holder, Definition):
+    def _set_aside(self, value: Json, container: Any) -> Json:
+        if len(value) <= LARGE_BYTES or isinstance(container, Definition):
             return value
-        tool = (holder.tool, holder.fingerprint) if isinstance(holder, Staging) else ("", "")
+        tool = (container.tool, container.fingerprint) if isinstance(container, Staging) else ("", "")
         # Random, so that no value of the user's is equal to it.
         self._values.append(_Value(secrets.token_hex(12), value, tool))
         return Json(f'"{self._values[-1].id}"')

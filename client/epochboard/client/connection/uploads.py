@@ -25,7 +25,7 @@ class Uploads:
 
     def begin(self, command: Pending, uploading: Uploading) -> None:
         """From the first piece, also for an upload that the server has lost."""
-        self._calls.hold_back(command)
+        self._calls.keep_back(command)
         uploading.rewind()
         self._waiting[command] = uploading
         self._start_more()

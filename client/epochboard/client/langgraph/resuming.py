@@ -64,5 +64,5 @@ class ResumeValues:
         return asked
 
     def _count_from(self, position: int) -> None:
-        # The counter can only be advanced, and its holder is frozen.
+        # The counter can only be advanced, and the object that has it is frozen.
         object.__setattr__(self._pad, "interrupt_counter", itertools.count(position).__next__)

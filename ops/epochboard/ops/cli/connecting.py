@@ -139,7 +139,7 @@ async def _running(stack: AsyncExitStack, place: Place, target: str | Path, dead
         return await stack.enter_async_context(_sessionless(place, target))
     async with AsyncExitStack() as attempt:
         link = None
-        # The holder may be a server that is starting or stopping, or another command that is looking.
+        # The owner may be a server that is starting or stopping, or another command that is looking.
         while is_locked(target / "lock"):
             if link is None and (target / "url").exists():
                 link = await attempt.enter_async_context(_sessionless(place, target))
@@ -147,10 +147,8 @@ async def _running(stack: AsyncExitStack, place: Place, target: str | Path, dead
                 await stack.enter_async_context(attempt.pop_all())
                 return link
             if monotonic() >= deadline:
-                holder = (target / "lock").read_text(errors="replace").strip() or "another process"
-                raise Failure(
-                    f"{target} is held by {holder}, which does not answer yet. Try again, or raise --timeout."
-                )
+                owner = (target / "lock").read_text(errors="replace").strip() or "another process"
+                raise Failure(f"{target} is held by {owner}, which does not answer yet. Try again, or raise --timeout.")
             await asyncio.sleep(_POLL)
     return None
 

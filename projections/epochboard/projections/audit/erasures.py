@@ -16,8 +16,8 @@ from epochboard.schemas.records import Erasure
 from epochboard.schemas.user_data import blanked
 
 _SCHEMA = """
-CREATE TABLE held (kind TEXT, name TEXT, epoch INT, subject TEXT, PRIMARY KEY (kind, name, epoch, subject));
-CREATE INDEX held_by_subject ON held (subject, kind);
+CREATE TABLE personal (kind TEXT, name TEXT, epoch INT, subject TEXT, PRIMARY KEY (kind, name, epoch, subject));
+CREATE INDEX personal_by_subject ON personal (subject, kind);
 CREATE TABLE owed (kind TEXT, name TEXT, epoch INT, erasure TEXT, PRIMARY KEY (kind, name, epoch, erasure));
 CREATE TABLE erased_keys (key TEXT PRIMARY KEY, epoch INT) WITHOUT ROWID;
 """
@@ -37,28 +37,28 @@ class Erasures:
     def feed(self, epoch: int, event: events.Event) -> list[Finding]:
         match event:
             case events.Committed() if event.subjects:
-                self._hold(event.subjects, list(_held_in(epoch, event)))
+                self._note(event.subjects, list(_data_in(epoch, event)))
             case events.TaskChanged(change="opened" | "retried" | "resumed", record=task) if blanked(task) != task:
-                self._hold(task.subjects, [("task", task.id, 0)])
+                self._note(task.subjects, [("task", task.id, 0)])
             case events.Redacted():
                 self._redacted(epoch, event)
             case events.ErasureChanged(change="hidden", record=erasure):
-                query = "INSERT OR IGNORE INTO owed SELECT kind, name, epoch, ? FROM held WHERE subject = ?"
+                query = "INSERT OR IGNORE INTO owed SELECT kind, name, epoch, ? FROM personal WHERE subject = ?"
                 self._db.execute(query, (erasure.id, erasure.subject))
                 return self._found(epoch, erasure, self._owed(erasure, but="arguments") or self._unnamed_key(erasure))
             case events.ErasureChanged(change="erased", record=erasure):
                 return self._found(epoch, erasure, self._owed(erasure))
         return []
 
-    def _hold(self, subjects: tuple[str, ...], things: list[tuple[str, str, int]]) -> None:
+    def _note(self, subjects: tuple[str, ...], things: list[tuple[str, str, int]]) -> None:
         rows = [(*thing, subject) for thing in things for subject in subjects]
-        self._db.executemany("INSERT OR IGNORE INTO held VALUES (?, ?, ?, ?)", rows)
+        self._db.executemany("INSERT OR IGNORE INTO personal VALUES (?, ?, ?, ?)", rows)
 
     def _redacted(self, epoch: int, event: events.Redacted) -> None:
         rows = [("write", key, at) for key, at in event.versions] + [("result", "", at) for at in event.events]
         rows += [("arguments", str(index), commit) for commit, index in event.arguments]
         rows += [(kind, id, 0) for kind, id in event.records]
-        for table in ("held", "owed"):
+        for table in ("personal", "owed"):
             self._db.executemany(f"DELETE FROM {table} WHERE kind = ? AND name = ? AND epoch = ?", rows)
             self._db.executemany(f"DELETE FROM {table} WHERE kind = 'write' AND name = ?", zip(event.keys))
         self._db.executemany("INSERT OR REPLACE INTO erased_keys VALUES (?, ?)", [(key, epoch) for key in event.keys])
@@ -83,7 +83,7 @@ class Erasures:
         return [Finding("IncompleteErasure", epoch, erasure.agent, witness)] if left else []
 
 
-def _held_in(epoch: int, commit: events.Committed) -> Iterator[tuple[str, str, int]]:
+def _data_in(epoch: int, commit: events.Committed) -> Iterator[tuple[str, str, int]]:
     for written in commit.writes:
         if written.value != NULL and not recall.is_number(written.value):  # A number may be a counter's.
             yield "write", written.key, epoch

@@ -14,7 +14,7 @@ from epochboard.schemas.records import Assignment, Effect, Task
 _SCHEMA = """
 CREATE TABLE tainted (kind TEXT, name TEXT, source TEXT, PRIMARY KEY (kind, name)) WITHOUT ROWID;
 CREATE TABLE tainted_writes (name TEXT, epoch INT, source TEXT, PRIMARY KEY (name, epoch)) WITHOUT ROWID;
-CREATE TABLE holders (id TEXT PRIMARY KEY, state TEXT, began INT, parent_fence INT, parent TEXT, ended REAL);
+CREATE TABLE taint_tasks (id TEXT PRIMARY KEY, state TEXT, began INT, parent_fence INT, parent TEXT, ended REAL);
 """
 
 
@@ -121,15 +121,15 @@ class Taint:
                 return str(source) if self._past.shows(Touch(key, epoch, "put", "", True), at + 1) else ""
         return ""
 
-    def _holder(self, id: str) -> tuple[str, int, int, str, float]:
-        query = "SELECT state, began, parent_fence, parent, ended FROM holders WHERE id = ?"
+    def _known_task(self, id: str) -> tuple[str, int, int, str, float]:
+        query = "SELECT state, began, parent_fence, parent, ended FROM taint_tasks WHERE id = ?"
         return self._db.execute(query, (id,)).fetchone() or ("", 0, 0, "", 0.0)
 
     def _task(self, task: Task) -> None:
-        state, began, parent_fence, _, _ = self._holder(task.id)
+        state, began, parent_fence, _, _ = self._known_task(task.id)
         parent = task.ancestors[-1] if task.ancestors else ""
         row = task.id, task.state, task.began, task.parent_fence, parent, task.ended
-        self._db.execute("INSERT OR REPLACE INTO holders VALUES (?, ?, ?, ?, ?, ?)", row)
+        self._db.execute("INSERT OR REPLACE INTO taint_tasks VALUES (?, ?, ?, ?, ?, ?)", row)
         if began != task.began:
             self._clear("task", task.id)
             self._mark("task", task.id, self._of("start", task.id) if task.fence else "")
@@ -152,7 +152,7 @@ class Taint:
     def _hand_up(self, child: Task, source: str) -> None:
         """However a child stops, its parent's code has what it read. So has the parent of one that stopped with it."""
         for id in reversed(child.ancestors):
-            state, began, _, _, ended = self._holder(id)
+            state, began, _, _, ended = self._known_task(id)
             if began > child.fence:
                 return
             self._mark("task", id, source)
@@ -163,5 +163,5 @@ class Taint:
         if change == "staged":
             self._mark("effect", effect.id, self._last_commit)
         retrieved = change in ("done", "adopted") and effect.tool in self._retrieving
-        if retrieved and self._holder(effect.task)[0] in ("running", "suspended"):
+        if retrieved and self._known_task(effect.task)[0] in ("running", "suspended"):
             self._mark("task", effect.task, f"the result of {effect.id} ({effect.tool})")

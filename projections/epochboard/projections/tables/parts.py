@@ -29,7 +29,7 @@ TABLES = (
 _ADD = "INSERT INTO parts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET before = excluded.before"
 _AT = "place IN (SELECT value FROM json_each(?))"
 _USED = f"SELECT json_quote(hash) AS item FROM uses WHERE {_AT}"
-_HELD = "SELECT sum(length(data)), EXISTS (SELECT 1 FROM uses WHERE hash = ?1) FROM parts WHERE hash = ?1"
+_SIZE_AND_USE = "SELECT sum(length(data)), EXISTS (SELECT 1 FROM uses WHERE hash = ?1) FROM parts WHERE hash = ?1"
 _DROP = """DELETE FROM parts WHERE hash IN (SELECT value FROM json_each(?)) AND before <= ?
     AND NOT EXISTS (SELECT 1 FROM uses WHERE uses.hash = parts.hash)"""
 _SPAN = """SELECT start, data FROM parts WHERE hash = ?1 AND start < ?3
@@ -67,8 +67,8 @@ async def forgotten(db: sql.Writing, epoch: int, places: list[int]) -> None:
         await sql.run(db, _DROP, (sql.array(hashes), epoch))
 
 
-def holds(db: Connection, value: large.Reference) -> bool:
-    size, used = db.execute(_HELD, (value.large,)).fetchall()[0]
+def has_value(db: Connection, value: large.Reference) -> bool:
+    size, used = db.execute(_SIZE_AND_USE, (value.large,)).fetchall()[0]
     if used and size != value.size:
         raise sql.ProjectionDamaged("the projections lack a large value: rebuild them from the log")
     return bool(size == value.size)

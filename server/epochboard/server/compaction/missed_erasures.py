@@ -17,7 +17,7 @@ class Known:
 
     def __init__(self) -> None:
         self._secret = ""
-        self._held: set[tuple[object, ...]] = set()
+        self._logged: set[tuple[object, ...]] = set()
 
     def feed(self, batch: Batch) -> None:
         self._secret = next((item.secret for item in batch.checkpoint if isinstance(item, End)), self._secret)
@@ -25,7 +25,7 @@ class Known:
             if isinstance(event, TermBegan):
                 self._secret = self._secret or event.nonce
             elif isinstance(event, ErasureChanged):
-                self._held.add(_identity(event.record))
+                self._logged.add(_identity(event.record))
 
     def missed(self, erasures: Iterable[Erasure]) -> list[Erasure]:
         missed = {}
@@ -34,7 +34,7 @@ class Known:
                 raise ServerProblem(f"{each.id} is of another board than this backup. Nothing was restored.")
             if [bool(each.subject), bool(each.key), bool(each.prefix)].count(True) != 1:
                 raise ServerProblem(f"{each.id} must name one of a subject, a key or a prefix. Nothing was restored.")
-            if _identity(each) not in self._held:
+            if _identity(each) not in self._logged:
                 missed[_identity(each)] = each
         return list(missed.values())
 

@@ -15,16 +15,16 @@ from epochboard.schemas.batches import Sealed
 from epochboard.schemas.events import Committed, Forgot, KeyEvent
 from epochboard.server.replica.replica import Replica
 
-Holder = str | int
+Referrer = str | int
 """A key that has had a large value, or the epoch of a commit with one as its result. A `Forgot` names these."""
 
 
 class Values:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
-        self._carried: dict[str, set[Holder]] = {}
-        """By hash, the values that the new log's projections are sure to have, each with what holds it there."""
-        self._held_by: dict[Holder, set[str]] = {}
+        self._carried: dict[str, set[Referrer]] = {}
+        """By hash, the values that the new log's projections are sure to have, each with what refers to it there."""
+        self._referred_to: dict[Referrer, set[str]] = {}
 
     async def needed_by(self, sealed: Sealed) -> AsyncIterator[large.Part]:
         batch, whole = sealed.stored.batch, len(sealed.messages) == 1
@@ -39,26 +39,26 @@ class Values:
                 self._forget(event)
             elif values and isinstance(event, KeyEvent):
                 for written in event.writes:
-                    self._hold(written.key, written.value)
+                    self._note_references(written.key, written.value)
                 if isinstance(event, Committed):
-                    self._hold(logged.epoch, event.result)
+                    self._note_references(logged.epoch, event.result)
 
-    def _hold(self, holder: Holder, value: Json) -> None:
+    def _note_references(self, referrer: Referrer, value: Json) -> None:
         for each in large.references(value):
             if each.large in self._carried:
-                self._carried[each.large].add(holder)
-                self._held_by.setdefault(holder, set()).add(each.large)
+                self._carried[each.large].add(referrer)
+                self._referred_to.setdefault(referrer, set()).add(each.large)
 
     def _forget(self, event: Forgot) -> None:
-        """A value that loses its last holder is carried again if it is needed again.
+        """A value that loses its last referrer is carried again if it is needed again.
 
-        The old log may not have it twice: there it may have had another holder, which the new log lacks.
+        The old log may not have it twice: there it may have had another referrer, which the new log lacks.
         """
         keys = [each.key for each in event.writes] + [key for key, _ in event.versions]
-        holders: list[Holder] = [*keys, *event.results]
-        for holder in holders:
-            for hash in self._held_by.pop(holder, ()):
-                self._carried[hash].remove(holder)
+        referrers: list[Referrer] = [*keys, *event.results]
+        for referrer in referrers:
+            for hash in self._referred_to.pop(referrer, ()):
+                self._carried[hash].remove(referrer)
                 if not self._carried[hash]:
                     del self._carried[hash]
 
@@ -66,7 +66,7 @@ class Values:
         """One that is not has been forgotten, further on in the log."""
         projector = self._replica.projector
         await projector.reach(self._replica.position.epoch)
-        return await projector.projections.holds(value)
+        return await projector.projections.has_value(value)
 
     async def _parts(self, value: large.Reference) -> AsyncIterator[large.Part]:
         projections, digest, start = self._replica.projector.projections, hashlib.sha256(), 0

@@ -118,9 +118,9 @@ def _delayed(d: Decision) -> Counter[str]:
     among = cache(lambda rests_on: left.intersection(d.state.tasks_in(rests_on)))
     for effect in d.state.effects.values() if left else ():
         waits = not effect.released if effect.state == "waiting" else effect.state == "done" and effect.unconfirmed
-        if waits and (holders := among(effect.rests_on)):
+        if waits and (awaited := among(effect.rests_on)):
             root = d.get(Task, effect.task).path[0] if effect.task else ""
-            counts.update(id for id in holders if tasks[id].path[0] != root)
+            counts.update(id for id in awaited if tasks[id].path[0] != root)
     return counts
 
 

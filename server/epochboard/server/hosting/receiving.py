@@ -107,12 +107,12 @@ class Receiver:
         alone: AbstractAsyncContextManager[object] = self._logging if found.size > large.PART_BYTES else nullcontext()
         async with alone:
             await replica.projector.reach(replica.state.epoch)
-            held = await replica.projector.projections.holds(found)
-            upload.shared |= held
-            if not held:
+            known = await replica.projector.projections.has_value(found)
+            upload.shared |= known
+            if not known:
                 await self._log(file, found)
                 await replica.projector.flush()
-        return uploads.complete(upload, found.as_value(), self._clock.now(), logged=not held)
+        return uploads.complete(upload, found.as_value(), self._clock.now(), logged=not known)
 
     async def _log(self, file: IO[bytes], value: large.Reference) -> None:
         start = 0

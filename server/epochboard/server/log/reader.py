@@ -99,7 +99,7 @@ async def _fault_at(log: Log, position: Position) -> str:
     if None in messages:
         return "is shorter than"
     try:
-        return "" if Chain.holds(position, [message or b"" for message in messages]) else "differs from"
+        return "" if Chain.matches(position, [message or b"" for message in messages]) else "differs from"
     except NewerLog as error:
         raise _too_new(log, error) from None
     except BrokenLog:

@@ -25,7 +25,7 @@ logger = structlog.get_logger(__name__)
 
 NO_RESPONDERS = 503
 _CLOSE_TIMEOUT = 2.0
-_HELD_BYTES = 64 * 1024
+_GATHERED_BYTES = 64 * 1024
 STALL_SECONDS = 10.0
 """Longer than a cluster takes to elect a leader."""
 
@@ -90,8 +90,8 @@ class Connection(Dialer):
         self._answers = f"{self.new_inbox()}."
         self._hears_answers = False
         self._tokens = itertools.count()
-        self._holding = False
-        self._held: list[bytes] = []
+        self._gathering = False
+        self._gathered: list[bytes] = []
         self._finished = False
         self._moved = 0.0
 
@@ -134,24 +134,24 @@ class Connection(Dialer):
         if len(data) > self._max_payload and self.is_connected:
             raise errors.MaxPayloadError
         message = frame(subject, reply, headers, data)
-        if self._holding and len(message) < _HELD_BYTES:
-            self._held.append(message)
+        if self._gathering and len(message) < _GATHERED_BYTES:
+            self._gathered.append(message)
             return self.is_connected
         return self._write(message)
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """The small messages of this block, which must not wait for anything, leave in one write at its end."""
-        self._holding = True
+        self._gathering = True
         try:
             yield
         finally:
-            self._holding = False
-            if self._held:
+            self._gathering = False
+            if self._gathered:
                 self._write()
 
     def _write(self, *messages: bytes) -> bool:
-        held, self._held = self._held, []
+        gathered, self._gathered = self._gathered, []
         writer = getattr(self._transport, "_io_writer", None)
         # After a reset, and until the read loop has seen it, `writelines` fails in ways that differ by event loop.
         if not self.is_connected or self._transport is None or (writer is not None and writer.is_closing()):
@@ -159,7 +159,7 @@ class Connection(Dialer):
         # What nats-py has queued goes first, since it may be the subscription that the answer needs.
         queued, self._pending, self._pending_data_size = self._pending, [], 0
         try:
-            self._transport.writelines([*queued, *held, *messages])
+            self._transport.writelines([*queued, *gathered, *messages])
         except (OSError, RuntimeError):
             return False
         return True

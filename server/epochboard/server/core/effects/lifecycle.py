@@ -183,8 +183,8 @@ def named(d: Decision, name: str) -> Effect:
         return effect
     if (obligation := d.find(Obligation, name)) and obligation.effect:
         return d.get(Effect, obligation.effect)
-    if holders := [d.get(Effect, id) for id in reversed(keyed(d, name))]:
-        return next(filter(in_force, holders), holders[0])
+    if with_key := [d.get(Effect, id) for id in reversed(keyed(d, name))]:
+        return next(filter(in_force, with_key), with_key[0])
     if link := d.history.last_linked("alias", name):
         return d.get(Effect, link[1])
     horizon.need_record(d.history, name)

@@ -78,7 +78,7 @@ def plan(d: Decision, c: commands.Commit, task: Task | None, commit: Committed) 
         after = () if staging.parallel else last[False] + (last[True] if staging.deferred else ())
         effect = _effect(d, task, staging, contract, index, args, after, decided)
         identity = f"key {effect.key}" if effect.key else effect.position
-        first = ours.get(identity) or _holder(d, effect, args, task)
+        first = ours.get(identity) or _with_identity(d, effect, args, task)
         if first is None:
             result.new.append(effect)
             on_reads += (index,) * (staging.basis is None)
@@ -231,7 +231,7 @@ def _advanced(d: Decision, mark: Mark, task: Task | None) -> Mark:
     return replace(mark, at=d.next_epoch)
 
 
-def _holder(d: Decision, effect: Effect, args: Json, task: Task | None) -> Effect | None:
+def _with_identity(d: Decision, effect: Effect, args: Json, task: Task | None) -> Effect | None:
     """The effect that has this identity now. A late report can give it back to one that is not the latest."""
     if not (effect.key or d.attempts.may_have_used(effect.task, effect.position)):
         return None

@@ -129,15 +129,15 @@ def _left(d: Decision, key: str, epochs: set[int]) -> Written | None:
         return None
     base = history.last_standing(key, END, BASES)
     start = (base.epoch, base.index - 1) if base else (0, 0)
-    held = tuple(epoch for epoch in sorted(epochs) if epoch >= start[0] and not history.retracted_at(epoch))
+    present = tuple(epoch for epoch in sorted(epochs) if epoch >= start[0] and not history.retracted_at(epoch))
     last = history.last_standing(key, END, BASES | {"append", "increment"})
-    if not held or last is None or (last.written.kind == "increment" and not last.written.redacted):
+    if not present or last is None or (last.written.kind == "increment" and not last.written.redacted):
         return None
     writes = (change.written for change in history.standing(key, start))
     first = next((each for each in writes if not (each.redacted or each.removes)), None)
     if first is None:
         return Written(key, "retract", absent=True)
-    by_item = tail is not None and len(held) <= MOST_WITHOUT and all(map(tail.has, held))
+    by_item = tail is not None and len(present) <= MOST_WITHOUT and all(map(tail.has, present))
     return Written(
         key,
         "retract",
@@ -149,5 +149,5 @@ def _left(d: Decision, key: str, epochs: set[int]) -> Written | None:
         stale=cell.stale,
         rests_on=cell.rests_on,
         recalled=True,
-        without=held if by_item and start[0] not in held else None,
+        without=present if by_item and start[0] not in present else None,
     )

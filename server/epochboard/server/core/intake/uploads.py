@@ -111,10 +111,10 @@ class Uploads:
                 raise lost("a compaction, or the forgetting of an equal value, may have taken it")
             named[msgspec.json.encode(key[2])] = upload
 
-        def resolved(value: Json, holder: object) -> Json:
-            if (upload := None if isinstance(holder, Definition) else named.get(bytes(value))) is None:
+        def resolved(value: Json, container: object) -> Json:
+            if (upload := None if isinstance(container, Definition) else named.get(bytes(value))) is None:
                 return value
-            if upload.size > limits.MAX_VALUE_BYTES and not isinstance(holder, Staging):
+            if upload.size > limits.MAX_VALUE_BYTES and not isinstance(container, Staging):
                 raise invalid(f"A value is at most {limits.MAX_VALUE_BYTES} bytes of JSON; this one has {upload.size}.")
             return upload.value or value
 
