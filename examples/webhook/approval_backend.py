@@ -34,8 +34,8 @@ def backend(secret: str, api: str, token: str) -> Starlette:
                 json={"expect": item["version"], "by": "kim@example.com", "reason": f"at most {LIMIT}"},
             )
         # A webhook may come twice, and `expect` then makes it `Outdated`. For any other failure, ask for it again.
-        settled = answer.is_success or answer.json()["code"] == "Outdated"
-        return Response(status_code=204 if settled else 503)
+        answered = answer.is_success or answer.json()["code"] == "Outdated"
+        return Response(status_code=204 if answered else 503)
 
     return Starlette(routes=[Route("/hook", hook, methods=["POST"])])
 

@@ -33,7 +33,7 @@ class BaseEvent(_OnBehalf, frozen=True, tag_field="kind"):
 
 
 class TermBegan(BaseEvent, frozen=True, tag="term"):
-    """A new leader's first record, which settles whatever its predecessor had in flight."""
+    """A new leader's first record, which decides the fate of whatever its predecessor had in flight."""
 
     term: int
     leader: str

@@ -77,7 +77,7 @@ class Rewrite:
             yield
 
     def settle(self) -> Work[None]:
-        return self._sieve.settle(self._state)
+        return self._sieve.choose(self._state)
 
     def carry(self, stored: Stored) -> Iterator[Batch | None]:
         """None only says that it is a good moment to give way to other work."""

@@ -213,7 +213,7 @@ class Sieve:
 
     # Deciding
 
-    def settle(self, state: State) -> Work[None]:
+    def choose(self, state: State) -> Work[None]:
         """`state` is the board at the horizon."""
         self._write()
         self._horizon = state.epoch
@@ -362,7 +362,7 @@ class Sieve:
         return written
 
     def lacks(self, event: Event) -> bool:
-        """Whether an event that was logged since the sieve settled refers to something that it has dropped."""
+        """Whether an event that was logged since the sieve chose refers to something that it has dropped."""
         if type(event) is Committed:
             return any(self._one(_DROPPED, need) for need in _handed(event)) if event.handed else False
         if type(event) is Retracted:

@@ -41,7 +41,7 @@ MAX_UNKNOWN = 256
 """Names that are looked up at once."""
 AT_ONCE = 16
 """Boards that are unloaded at once, and likewise loaded unasked."""
-SETTLE_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 """How long a busy board is safe from giving way, and a slow load holds up others."""
 
 
@@ -222,7 +222,7 @@ class Roster:
             return
         now = monotonic()
         loading = [slot for slot in self.loaded.values() if slot.host is None or slot.host.replica is None]
-        unasked = AT_ONCE - sum(now - slot.loaded_at < SETTLE_SECONDS for slot in loading)
+        unasked = AT_ONCE - sum(now - slot.loaded_at < GRACE_SECONDS for slot in loading)
         wanted = [*islice(self._asked.values(), MAX_UNKNOWN), *islice(self._unasked.values(), max(unasked, 0))]
         # With nothing to give way, a try is the only hope, and its failure tells the board's clients why.
         room = max(descriptors.room() - len(loading), not self.loaded)
@@ -252,7 +252,7 @@ class Roster:
             if host is None or host.leaving or host.full or not (host.term or self._peers.leader_of(slot.board)):
                 continue
             busy = bool(host.term) and (slot.asked or not host.is_idle_for(2 * EARLY_SECONDS))
-            if not busy or now - slot.loaded_at > SETTLE_SECONDS:
+            if not busy or now - slot.loaded_at > GRACE_SECONDS:
                 candidates.append((bool(host.term), busy, host.has_sessions, slot.heard, slot.board, host))
         for *_, board, host in sorted(candidates)[:boards]:
             self.slots[board].asked = False
