@@ -1,4 +1,8 @@
-"""Epochboard for LangGraph. docs/guides/langgraph.md describes each name."""
+"""Epochboard for LangGraph. docs/guides/langgraph.md describes each name.
+
+`middleware` and `wrappers` take a graph's tool calls to `calls`, which makes each an effect. `store` is LangGraph's
+store on a board, and `nodes` runs a node as one turn. The rest translate messages, arguments, results and resumes.
+"""
 
 try:
     import langchain.agents.middleware  # noqa: F401

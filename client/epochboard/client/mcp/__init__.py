@@ -1,4 +1,8 @@
-"""What `epochboard mcp` runs. The command is the interface: no name here is public. See docs/guides/mcp.md."""
+"""What `epochboard mcp` runs. The command is the interface: no name here is public. See docs/guides/mcp.md.
+
+`blackboard` offers the board as tools, with a `conversation` for each model. `proxy` stands in front of another
+server, its `upstream`: tools' `calls` become effects under the operator's `rules`, and `passing` carries the rest.
+"""
 
 try:
     from mcp import Client  # noqa: F401

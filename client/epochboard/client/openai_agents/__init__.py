@@ -1,4 +1,8 @@
-"""Epochboard for the OpenAI Agents SDK. docs/guides/openai-agents.md describes each name."""
+"""Epochboard for the OpenAI Agents SDK. docs/guides/openai-agents.md describes each name.
+
+`agent` makes the protected copy of an agent, with guarded `tools` and a `model` that reserves budget. `invocation` is
+one run of it.
+"""
 
 try:
     import agents.tool  # noqa: F401

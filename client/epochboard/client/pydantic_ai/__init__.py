@@ -1,4 +1,7 @@
-"""Epochboard for Pydantic AI. docs/guides/pydantic-ai.md describes each name."""
+"""Epochboard for Pydantic AI. docs/guides/pydantic-ai.md describes each name.
+
+`capability` has the hooks into an agent's run, and `tools` describes its tools and their calls to `guard`.
+"""
 
 try:
     import pydantic_ai.capabilities  # noqa: F401

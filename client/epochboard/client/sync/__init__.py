@@ -1,4 +1,8 @@
-"""The client without `await`. docs/guides/sync.md describes each name."""
+"""The client without `await`. docs/guides/sync.md describes each name.
+
+`board`, `parts` and `checkouts` are the blocking objects, each a `proxy` for an async one. `keeper` owns the thread and
+its event loop, and `bridge` carries calls there and back.
+"""
 
 from epochboard.client.sync.board import SyncBoard, connect_sync
 from epochboard.client.sync.checkouts import SyncCheckout, checkout_sync
