@@ -176,7 +176,7 @@ async def test_budgets_agents_and_tools(live, log):
         (reports.ListConflicts(since=1 << 63), OPERATOR, "InvalidInput"),
     ],
 )
-async def test_refusals(live, report, who, code):
+async def test_a_report_that_cannot_be_answered_is_refused_with_its_code(live, report, who, code):
     with pytest.raises(RefusalError) as raised:
         await live.answer(report, who)
     assert raised.value.refusal.code == code

@@ -68,7 +68,7 @@ def test_a_mistake_is_named(tmp_path, text, said):
         load(tmp_path, text)
 
 
-def test_templates():
+def test_a_template_is_filled_once_and_refuses_what_is_absent():
     scope = {"args": {"n": 5.0, "none": None, "text": "{args.n}"}, "result": {"items": [{"id": 7}]}}
     assert fill({"a": ["{result.items.0.id}", "#{args.n} {{x}}"], "b": 1}, scope) == {"a": [7, "#5 {x}"], "b": 1}
     assert fill_text("{args.text}", scope) == "{args.n}"

@@ -41,7 +41,7 @@ async def test_tail_filters(cli, board, join):
     assert "'commit'" in (await cli("tail", "--kind", "comit", code=2)).err
 
 
-async def test_conflicts(cli, board, join):
+async def test_conflicts_names_the_key_that_turns_collided_on(cli, board, join):
     assert "No conflicts" in (await cli("conflicts")).out
     await collide(board, await join("other"))
     [spot] = (await cli("conflicts", "--json")).json["resources"]

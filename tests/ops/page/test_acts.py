@@ -53,7 +53,7 @@ async def test_an_approval_arrives_live_and_shows_its_exact_arguments_basis_and_
     assert await recorded(board, "erin", "checked the order")
 
 
-async def test_deny(tab, link, board, join, world):
+async def test_denying_an_approval_drops_its_effect(tab, link, board, join, world):
     await scenes.ask_for_refund(await join("support"))
     await tab.goto(link)
     await act(tab, "Deny", "the page is injected")
