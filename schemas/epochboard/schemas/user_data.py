@@ -68,5 +68,5 @@ def _blanker(annotation: Any, quotes_only: bool) -> Callable[[Any], Any] | None:
 
 
 def _blank_fields(blanks: dict[str, Callable[[Any], Any]], shape: msgspec.Struct) -> msgspec.Struct:
-    value = ((name, getattr(shape, name)) for name in blanks)
-    return msgspec.structs.replace(shape, **{name: blanks[name](each) for name, each in value if each is not None})
+    values = ((name, getattr(shape, name)) for name in blanks)
+    return msgspec.structs.replace(shape, **{name: blanks[name](each) for name, each in values if each is not None})
