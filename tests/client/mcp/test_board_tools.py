@@ -199,3 +199,17 @@ async def test_a_write_in_doubt_whose_connection_has_closed_is_neither_repeated_
     tools.use(board)
     assert "Read its keys" in (await call("board_increment", key="n"))["message"]
     assert [each["value"] for each in (await call("board_get", keys=["n"]))["entries"]] == [1]
+
+
+async def test_the_advice_on_a_stale_entry_names_the_tools_own_argument(start, board):
+    await board.put("source", 1)
+    async with board.turn() as tx:
+        tx.derive("summary", await tx.get("source"))
+    await board.put("source", 2)
+    async with start() as model:
+        refusal = await model.refused("board_get", "CausalCascade", keys=["source", "summary"])
+        assert refusal["message"] == (
+            "'summary' is stale: something it was derived from has changed. "
+            "Derive it again, or read it with allow_stale."
+        )
+        await model.ok("board_get", keys=["summary"], allow_stale=True)

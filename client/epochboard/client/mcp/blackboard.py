@@ -15,7 +15,7 @@ from mcp.server.lowlevel import Server
 from msgspec import Meta, Struct
 
 from epochboard.client.board import Board, link_of
-from epochboard.client.errors import CausalCascade, CommitUnknown, EpochboardError, InvalidInput
+from epochboard.client.errors import CausalCascade, CommitUnknown, EpochboardError, InvalidInput, refusal_of
 from epochboard.client.mcp.conversation import Conversation, Edit, Edits, Embedded, Refused
 from epochboard.client.mcp.conversation import Start as Starting
 from epochboard.client.mcp.stdio import VERSION, answer, over_stdio, refusal
@@ -234,7 +234,7 @@ class Blackboard:
                 return refusal(error.code, f"{message} Read its keys to find out. Sent again, it would be made again.")
             return refusal(error.code, f"{message} Send exactly that write again to find out.")
         except CausalCascade as error:
-            return refusal(error.code, error.message.replace("allow_stale=True", "allow_stale"))
+            return refusal(error.code, _cascade(error))
         except EpochboardError as error:
             return refusal(error.code, error.message)
 
@@ -265,3 +265,14 @@ def server_of(blackboard: Callable[[ServerRequestContext[Any]], Blackboard]) -> 
 async def serve_board(board: Board) -> None:
     tools = Blackboard(board)
     await over_stdio(server_of(lambda _: tools))
+
+
+def _cascade(error: CausalCascade) -> str:
+    """The board's advice on a stale entry is in Python's terms. Only that refusal is hopeless and shows changes."""
+    found = refusal_of(error)
+    if found is None or not (found.hopeless and found.changes):
+        return error.message
+    return (
+        f"{found.changes[0].resource!r} is stale: something it was derived from has changed. "
+        "Derive it again, or read it with allow_stale."
+    )
