@@ -50,7 +50,7 @@ def rewritten(plan, messages, meanwhile=lambda: None):
     with closing(Rewrite(plan)) as rewrite:
         for stored in read(messages):
             list(rewrite.study(stored.batch))
-        list(rewrite.settle())
+        list(rewrite.choose())
         meanwhile()
         batches = [batch for stored in read(messages) for batch in rewrite.carry(stored)] + list(rewrite.flush())
     written, position = [], Position()

@@ -34,7 +34,7 @@ class Copy:
         async with aclosing(self._read(Chain(Position()), plan.through)) as batches:
             async for stored in batches:
                 await pace.run(self._rewrite.study(stored.batch))
-        await pace.run(self._rewrite.settle())
+        await pace.run(self._rewrite.choose())
         await self._carry(plan.through)
         await self._check(expected)
         await self.catch_up()

@@ -76,7 +76,7 @@ class Rewrite:
                     self._sieve.note(logged.epoch, logged.time, logged.event)
             yield
 
-    def settle(self) -> Work[None]:
+    def choose(self) -> Work[None]:
         return self._sieve.choose(self._state)
 
     def carry(self, stored: Stored) -> Iterator[Batch | None]:
