@@ -18,8 +18,9 @@ import msgspec
 from bench import effects, stores, turns
 from bench.measure import percentile, table
 from bench.rounds import SHAPES, client_processes, one_round, title
+from epochboard import client
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = ("schemas", "client", "projections", "server", "ops")
 EFFECTS = "effects"
 
@@ -33,7 +34,7 @@ def _answer_rounds(seconds: float) -> None:
     """One side. It runs a round for each line that it reads, with the Epochboard that PYTHONPATH names."""
     with stores.epochboard() as server, client_processes() as pool:
         pool.submit(turns.load_now, "Epochboard", server.address).result()
-        print(flush=True)
+        print(client.__file__, flush=True)
         for work in map(str.strip, sys.stdin):
             if work == EFFECTS:
                 figures = Figures(pool.submit(effects.measure, "Epochboard", server.address, seconds).result())
@@ -58,7 +59,8 @@ def _side(tree: Path, seconds: float) -> Iterator[Callable[[str], Figures]]:
             print(work, file=process.stdin, flush=True)
             return msgspec.json.decode(reply(), type=Figures)
 
-        reply()
+        if not Path(imported := reply().strip()).is_relative_to(tree):
+            raise SystemExit(f"The side for {tree} imported {imported} instead.")
         yield run
 
 
