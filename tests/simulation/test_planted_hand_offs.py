@@ -1,4 +1,4 @@
-"""The simulator catches faults in uploads, webhooks, lapsed checkouts, waits for tasks, and resent requests."""
+"""The simulator catches faults in uploads, webhooks, lapsed checkouts, waits for tasks, and resent or late calls."""
 
 import pytest
 from msgspec.structs import replace
@@ -8,13 +8,22 @@ from epochboard.server.core import notices
 from epochboard.server.core.assignments import starts
 from epochboard.server.core.authority import repeats
 from epochboard.server.core.intake.uploads import Uploads
+from epochboard.server.core.model.endings import Endings
 from epochboard.server.core.model.wakeups import Wait
 from epochboard.server.core.sequencer import Sequencer
 from epochboard.server.core.turns import tentative
-from tests.simulation.actors import Archivists, Foremen, Pagers, Resenders, Wanderers
+from tests.simulation.actors import Archivists, Foremen, Pagers, Quitters, Resenders, Wanderers
 from tests.simulation.planting import assert_caught, nothing, replacing, wrapping
 
 AUDIT, WHOLE = "the audit is clean", "a large value is kept whole"
+
+
+def only_the_latest(note):
+    def planted(self, *ending):
+        self._seqs.clear()
+        note(self, *ending)
+
+    return planted
 
 
 async def never(*_):
@@ -60,6 +69,11 @@ BUGS = {
         ),
     ),
     "an answer is forgotten": (Resenders, replacing(repeats, "_earlier", nothing, "a request has one outcome")),
+    "a turn's end is forgotten": (Quitters, replacing(Endings, "note", nothing, "an ended turn stays ended")),
+    "endings are dropped too soon": (
+        Quitters,
+        wrapping(Endings, "note", only_the_latest, "an ended turn stays ended"),
+    ),
 }
 
 

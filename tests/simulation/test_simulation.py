@@ -28,6 +28,7 @@ MUST_COME_ABOUT = (
     *("read error", "outside edit noticed", "branch replayed"),
     *("reaction refused", "outdated act", "tainted message", "child's failure heard again"),
     *("large value", "webhook sent again", "lapsed checkout", "task woken by a task", "resent request"),
+    "read after its turn's end",
 )
 _DIGESTS = "from tests.simulation.run import simulate; print(*(simulate(seed).digest for seed in range(6, 0, -1)))"
 

@@ -13,6 +13,7 @@ from tests.simulation.actors.notes import Notes
 from tests.simulation.actors.operators import Operators
 from tests.simulation.actors.orders import Orders
 from tests.simulation.actors.pagers import Pagers
+from tests.simulation.actors.quitters import Quitters
 from tests.simulation.actors.rememberers import Rememberers
 from tests.simulation.actors.researchers import Researchers
 from tests.simulation.actors.resenders import Resenders
@@ -39,6 +40,7 @@ KINDS = (
     Archivists,
     Pagers,
     Resenders,
+    Quitters,
 )
 
 
