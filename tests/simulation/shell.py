@@ -35,7 +35,7 @@ class Parts:
     async def reach(self, epoch):
         pass
 
-    async def holds(self, value):
+    async def has_value(self, value):
         return len(self.text(value.large)) == value.size
 
     async def spliced(self, spans):
