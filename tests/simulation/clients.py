@@ -41,10 +41,11 @@ class Client(Process):
         self._ids += 1
         return f"{self.name}-{self._ids}"
 
-    async def call(self, call, reply=Done, *, timeout=None, keep=False):
+    async def call(self, call, reply=Done, *, timeout=None, keep=False, restate=None):
         """The reply, a `Refusal` or a `Doubt`. With `keep` it asks again after a timeout, as a second commit does."""
         kernel, outbox = self.kernel, self.outbox
         pending = outbox.add(call, kernel.now, timeout=timeout or self.timeout, keep=keep)
+        pending.restate = restate
         self._show("asks", call)
         while True:
             pending.waiter = Future()

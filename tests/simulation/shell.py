@@ -86,14 +86,14 @@ class Receiver:
     async def _finish(self, uploads, upload, file):
         value = inspect(file, Question("", None))
         uploads.identify(upload, value.large)
-        held = await self._replica.projector.holds(value)
-        upload.shared, upload.expires = upload.shared or held, float("inf")
-        for start in () if held else range(0, value.size, large.PART_BYTES):
+        known = await self._replica.projector.has_value(value)
+        upload.shared, upload.expires = upload.shared or known, float("inf")
+        for start in () if known else range(0, value.size, large.PART_BYTES):
             text = file.getvalue()[start : start + large.PART_BYTES].decode()
             self._waiting.append((large.Part(value.large, start, text), stored := Future()))
             self._wake()
             await stored
-        uploads.complete(upload, value.as_value(), self._server.now(), logged=not held)
+        uploads.complete(upload, value.as_value(), self._server.now(), logged=not known)
 
 
 class Courier:

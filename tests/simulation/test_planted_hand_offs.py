@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from epochboard.client.turns.state import TurnState
 from epochboard.server.compaction.values import Values
 from epochboard.server.core import notices
 from epochboard.server.core.assignments import starts
@@ -12,7 +13,7 @@ from epochboard.server.core.model.endings import Endings
 from epochboard.server.core.model.wakeups import Wait
 from epochboard.server.core.sequencer import Sequencer
 from epochboard.server.core.turns import tentative
-from tests.simulation.actors import Archivists, Foremen, Pagers, Quitters, Resenders, Wanderers
+from tests.simulation.actors import Archivists, Foremen, Jugglers, Pagers, Quitters, Resenders, Wanderers
 from tests.simulation.planting import assert_caught, nothing, replacing, wrapping
 
 AUDIT, WHOLE = "the audit is clean", "a large value is kept whole"
@@ -70,6 +71,10 @@ BUGS = {
     ),
     "an answer is forgotten": (Resenders, replacing(repeats, "_earlier", nothing, "a request has one outcome")),
     "a turn's end is forgotten": (Quitters, replacing(Endings, "note", nothing, "an ended turn stays ended")),
+    "a turn does not say since when it is known": (
+        Jugglers,
+        wrapping(TurnState, "heard", lambda real: lambda self, epoch: real(self), "no update lost"),
+    ),
     "endings are dropped too soon": (
         Quitters,
         wrapping(Endings, "note", only_the_latest, "an ended turn stays ended"),

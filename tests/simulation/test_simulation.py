@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from tests.simulation.actors import COMMERCE, Customers
+from tests.simulation.actors import COMMERCE, Customers, Jugglers
 from tests.simulation.run import simulate
 
 MUST_COME_ABOUT = (
@@ -28,7 +28,7 @@ MUST_COME_ABOUT = (
     *("read error", "outside edit noticed", "branch replayed"),
     *("reaction refused", "outdated act", "tainted message", "child's failure heard again"),
     *("large value", "webhook sent again", "lapsed checkout", "task woken by a task", "resent request"),
-    "read after its turn's end",
+    *("read after its turn's end", "turn grew too old"),
 )
 _DIGESTS = "from tests.simulation.run import simulate; print(*(simulate(seed).digest for seed in range(6, 0, -1)))"
 
@@ -43,7 +43,8 @@ def test_the_quick_set_is_clean_and_meets_every_fault():
     # A cascade is rare, and should not come and go with the kinds that a seed picks.
     results += [simulate(seed, kinds=COMMERCE) for seed in range(30)]
     # Likewise these, which any change to the work moves to another seed.
-    for rare, kinds in {"compaction outrun": COMMERCE, "erased from the log": (Customers,)}.items():
+    rarities = {"compaction outrun": COMMERCE, "erased from the log": (Customers,), "turn grew too old": (Jugglers,)}
+    for rare, kinds in rarities.items():
         for seed in range(300):
             if any(each.seen[rare] for each in results):
                 break

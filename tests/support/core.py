@@ -115,6 +115,7 @@ class Client:
     def __init__(self, core, sender, id):
         self.core, self.sender, self.id = core, sender, id
         self.session, self.seq, self.watermark = 0, 0, 0
+        self.protocol = PROTOCOL
         self.reads = True
         """It has taken in every answer so far."""
         opened = self.call(Hello(), Done)
@@ -126,7 +127,7 @@ class Client:
             seq = self.seq = self.seq + 1
         self.core.sent.setdefault((self.id, seq), type(call))
         mark = self.core.sequencer.windows.mark((self.sender, self.id)) if self.reads else 0
-        request = Request(PROTOCOL, [Numbered(seq, json(call), priority)], self.session, self.watermark, mark)
+        request = Request(self.protocol, [Numbered(seq, json(call), priority)], self.session, self.watermark, mark)
         self.core.sequencer.receive(self.sender, self.id, msgspec.json.encode(request), self.core.now)
         if step:
             self.core.step()

@@ -16,7 +16,7 @@ from epochboard.projections.tables import blackboard, footprints, journal, parts
 from epochboard.projections.tables.rows import Rows
 from epochboard.schemas.batches import Position
 
-VERSION = 12
+VERSION = 13
 """Raise it when rows change their meaning. A change to the tables' definitions is noticed without it."""
 
 TABLES = (

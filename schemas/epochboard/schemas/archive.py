@@ -11,6 +11,7 @@ import msgspec
 
 from epochboard.schemas.changes import EffectChange
 from epochboard.schemas.events import (
+    Aborted,
     Answered,
     AssignmentChanged,
     Committed,
@@ -43,6 +44,7 @@ Relation = Literal[
     "handled",  # a key -> the commits that handled a change to it
     "search",  # a subject's keyed hash, or "task " and a task -> the searches made for it, committed or not
     "answer",  # answer_name(agent, key) -> "", at each part of the reply
+    "aborted",  # a turn -> ""
     "child",  # a task -> its children
     "effect",  # a task -> the effects it staged or adopted
     "staged",  # a commit's epoch -> the effects it staged or adopted
@@ -123,6 +125,8 @@ def links_of(epoch: int, event: Event) -> Iterator[tuple[Relation, str, str]]:
         if type(event) is WasRead and event.search is not None:
             for name in (*event.search.subjects, *([f"task {event.task}"] if event.task else ())):
                 yield "search", name, str(epoch)
+    elif type(event) is Aborted:
+        yield "aborted", event.turn, ""
     elif type(event) is AssignmentChanged:
         if event.change == "queued" and event.record.task:
             yield "started", str(event.record.origin), event.record.task

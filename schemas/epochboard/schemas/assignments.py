@@ -44,6 +44,8 @@ class Receive(TurnCommand, frozen=True):
 class Received(Shape, frozen=True):
     change: Change | None = None
     """None for a result, and for a change that has since been retracted or forgotten."""
+    at: int = 0
+    """The epoch of the read, or 0 if none was recorded."""
 
 
 class GiveBack(Command, frozen=True):

@@ -60,8 +60,9 @@ class TurnCommand(Command, frozen=True, kw_only=True):
 
     turn: str
     """Made up by the client, unique on the board: 1 to 64 letters, digits, '_' or '-'."""
-    known: bool = False
-    """The server has answered for this turn before. If it is gone, `TurnExpired`, rather than a fresh turn."""
+    known: bool | int = False
+    """The earliest epoch at which the server has said that it recorded a read of this turn; or true, if it has only
+    said that the turn is open. If the turn has ended since, `TurnExpired`, even if a late call has opened it again."""
     task: Held | None = None
 
 
@@ -111,13 +112,15 @@ class ListTools(TurnCommand, frozen=True):
 
 class Tools(Shape, frozen=True):
     tools: list[Tool]
+    at: int = 0
 
 
 class Intend(TurnCommand, frozen=True):
     """Adds to the turn's reservation, or with nothing at all gives it up.
 
     `likely` keys are reserved exclusively where the agent may write them, and shared otherwise.
-    `replaces` aborts an earlier attempt in the same decision.
+    `replaces` aborts an earlier attempt in the same decision, and takes on its taint. If that one has already
+    expired, `TurnExpired`.
     """
 
     claim: Claim
@@ -170,9 +173,10 @@ class Commit(TurnCommand, frozen=True):
     cause: Cause | None = None
     max_loops: int = 8
     step: str = ""
+    """The turn's name in its task. `Step` then gives `result`, so that a resumed task can skip the turn."""
     result: Json = NULL
     call: bool = False
-    """A `task.call`: its basis is what the task's previous turn read."""
+    """The turn only makes a call for its task, so its effect's basis is what the task's previous turn read."""
     handed: tuple[str, ...] = ()
     """Effects whose results the turn was handed. Their commits become its parents."""
     subject: str = ""

@@ -3,6 +3,7 @@ import pytest
 
 from epochboard.client.connection.outbox import Outbox
 from epochboard.client.connection.pending import Doubt
+from epochboard.client.turns.state import TurnState
 from epochboard.schemas.base import Done, Json
 from epochboard.schemas.commands import Commit, Read
 from epochboard.schemas.footprints import Write
@@ -127,6 +128,19 @@ def test_only_a_change_known_not_to_have_run_goes_again_in_a_new_session(outbox)
     assert [call.seq for call in of_kind(requests, "Commit")] == [once.seq]
     assert requests[0].watermark < once.seq
     assert isinstance(twice.outcome, Doubt) and isinstance(unheard.outcome, Doubt)
+
+
+def test_a_read_goes_into_a_new_session_with_what_its_turn_has_learned(outbox):
+    state, call = TurnState("t", None, 0), Read(("k",), turn="t")
+    read = outbox.add(call, 0)
+    read.restate = lambda: state.restated(call)
+    sent(outbox)
+    for epoch in (0, 12, 9, 0, 15):
+        state.heard(epoch)
+    answer(outbox, read.seq, Refusal("SessionExpired", "Gone."))
+    greet(outbox, 3)
+    (again,) = of_kind(sent(outbox), "Read")
+    assert msgspec.json.decode(again.body, type=Read) == Read(("k",), turn="t", known=9)
 
 
 def test_a_large_answer_is_fetched_and_asked_for_again_if_it_is_gone(outbox):

@@ -9,6 +9,7 @@ from tests.simulation.actors.deploys import Deploys
 from tests.simulation.actors.devices import Devices, Wanderers
 from tests.simulation.actors.editors import Editors
 from tests.simulation.actors.foremen import Foremen
+from tests.simulation.actors.jugglers import Jugglers
 from tests.simulation.actors.notes import Notes
 from tests.simulation.actors.operators import Operators
 from tests.simulation.actors.orders import Orders
@@ -41,6 +42,7 @@ KINDS = (
     Pagers,
     Resenders,
     Quitters,
+    Jugglers,
 )
 
 

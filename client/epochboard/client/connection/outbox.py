@@ -300,6 +300,8 @@ class Outbox:
     def renumber(self, pending: Pending) -> None:
         """Starts a call afresh, so that no late answer from the old session is taken for the new one's."""
         self.drop(pending)
+        if pending.restate is not None:
+            pending.body = Json(_encode(pending.restate()))
         pending.unanswered = pending.doubtful = False
         pending.first_sent, pending.due, pending.backoff = None, math.inf, FIRST_RESEND
         self._number(pending)

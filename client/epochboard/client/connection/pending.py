@@ -1,6 +1,7 @@
 """A call that is on its way, and what may be done with it. No I/O."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 import msgspec
@@ -57,6 +58,8 @@ class Pending(msgspec.Struct, eq=False):
     uploading: Uploading | None = None
     feeds: "Pending | None" = None
     """For a piece of an upload: the command that waits for it."""
+    restate: Callable[[], Call] | None = None
+    """What to send in its place in a later session, if its caller may have learned more by then."""
 
     @property
     def may_have_run(self) -> bool:

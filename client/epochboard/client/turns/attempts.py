@@ -80,7 +80,8 @@ async def run(
                 raise
             spare = learn and conflict is None and attempts >= SPARE_ATTEMPTS
             patient = not (spare and finished and quick and _only_read(turn, error))
-            conflict, last = error, None if isinstance(error, TurnExpired) else turn
+            # The board no longer knows what an expired turn read, so its draft would lose its taint.
+            conflict, last = (None, None) if isinstance(error, TurnExpired) else (error, turn)
             # The draft may repeat the results that this attempt awaited, so the next has their taint and lineage.
             handed = tuple(effect for effect in state.handed if effect != error.effect)
             state.ended_by = error

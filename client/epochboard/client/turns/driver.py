@@ -28,11 +28,10 @@ from epochboard.client.errors import (
 from epochboard.client.turns.state import TurnState
 from epochboard.client.values import check_key, check_wait, decode
 from epochboard.schemas.base import Done
-from epochboard.schemas.commands import Abort, Observe
+from epochboard.schemas.commands import Abort, Observe, TurnCommand
 from epochboard.schemas.footprints import Version
 from epochboard.schemas.queries import AwaitQuiet, Quiet
 from epochboard.schemas.records import Priority
-from epochboard.schemas.wire import Call
 
 if TYPE_CHECKING:
     from epochboard.client.files.workspace import Workspace
@@ -68,7 +67,7 @@ class Driver:
             if each.give_back is not None:
                 link.defer(each.give_back)
 
-    async def ask(self, call: Call, reply: type[R]) -> R:
+    async def ask(self, call: TurnCommand, reply: type[R]) -> R:
         """A command of this turn, other than its commit."""
         state = self.state
         link = self.link
@@ -76,17 +75,21 @@ class Driver:
         since = None
         while True:
             pending = link.submit(call, self.priority)
+            if not call.known:
+                pending.restate = partial(state.restated, call)
             await pending.waiter
             try:
                 answer = link.reply(pending, reply)
             except Overloaded as error:
                 since = await self.back_off(error, since)
+                call = state.restated(call)
                 continue
             except EpochboardError as error:
                 await self.explain(error)
                 raise
-            if not state.known:
-                state.known = True
+            first = not state.known
+            state.heard(_recorded_at(answer))
+            if first:
                 if state.ended:
                     # It overtook the turn's end, and so opened the turn afresh.
                     link.post(Abort(turn=state.id))
@@ -110,7 +113,8 @@ class Driver:
         if refusal is None:
             return
         if refusal.epoch:
-            state.known = state.touched = True
+            state.touched = True
+            state.heard(refusal.epoch)
         if not isinstance(error, Conflict):
             return
         error.draft = footprint.draft()
@@ -187,6 +191,10 @@ class Driver:
             if quiet.stuck or monotonic() >= deadline:
                 message = f"The effect {quiet.effect} on {resource!r} has not settled. See `epochboard effects`."
                 raise EffectPending(message, effect=quiet.effect)
+
+
+def _recorded_at(reply: object) -> int:
+    return reply.epoch if type(reply) is Done else getattr(reply, "at", 0)
 
 
 def _let_go(link: Link, flight: Pending, turn: str) -> None:

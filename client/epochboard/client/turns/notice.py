@@ -36,7 +36,7 @@ async def until_stale(driver: Driver) -> Conflict:
             answered, waiting = waiting, None
             try:
                 if answered.result().ready:
-                    check = Check(puts, planned, turn=state.id, known=True, task=state.held)
+                    check = Check(puts, planned, turn=state.id, known=state.known, task=state.held)
                     await link.persist(check, Done, priority=driver.priority)
                     await asyncio.sleep(0.01)
             except EpochboardError as error:

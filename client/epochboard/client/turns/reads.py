@@ -70,7 +70,7 @@ async def read(driver: Driver, keys: tuple[str, ...], growth: bool, allow_stale:
             seen = await driver.ask(read, Seen)
             if seen.queued:
                 await intents.await_turn(driver, first=not read.known)
-                seen = await driver.ask(replace(read, expected=(), known=True), Seen)
+                seen = await driver.ask(replace(read, expected=(), known=state.known), Seen)
             found = seen.found
             if seen.more:
                 have = {version.key for version in found}

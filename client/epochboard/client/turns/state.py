@@ -15,7 +15,7 @@ from epochboard.client.turns.footprint import Footprint
 from epochboard.client.turns.habits import Habits
 from epochboard.client.turns.positions import Positions
 from epochboard.schemas.base import NULL, Json
-from epochboard.schemas.commands import Commit, Held, MoveCursor, Outcome, Starting, Tools
+from epochboard.schemas.commands import Commit, Held, MoveCursor, Outcome, Starting, Tools, TurnCommand
 from epochboard.schemas.footprints import Cause, Tentative, Version, Write
 
 Phase = Literal["open", "committing", "committed", "aborted"]
@@ -43,8 +43,8 @@ class TurnState(msgspec.Struct, eq=False):
     footprint: Footprint = msgspec.field(default_factory=Footprint)
     phase: Phase = "open"
     epoch: int | None = None
-    known: bool = False
-    """The server has answered for this turn."""
+    known: bool | int = False
+    """Whether the server has answered for this turn, and if it has recorded reads, the epoch of the first."""
     touched: bool = False
     """It may have heard of it."""
     awaited: bool = False
@@ -103,6 +103,17 @@ class TurnState(msgspec.Struct, eq=False):
         if self.phase != "open":
             raise InvalidInput(f"This turn has been {self.phase}. Start a new one.")
 
+    def heard(self, epoch: int = 0) -> None:
+        """The server has answered for this turn: with an `epoch`, that it logged something of the turn there."""
+        if epoch and (self.known is True or not 0 < self.known < epoch):
+            self.known = epoch
+        elif not self.known:
+            self.known = True
+
+    def restated(self, call: TurnCommand) -> TurnCommand:
+        """A call as it would be made now."""
+        return msgspec.structs.replace(call, known=self.known)
+
     def hand(self, effect: str) -> None:
         if self.phase == "open" and effect not in self.handed:
             self.handed += (effect,)
@@ -148,7 +159,7 @@ class TurnState(msgspec.Struct, eq=False):
         self.move("accept" if outcome is not None and outcome.epoch else "decline")
         if outcome is None:
             return
-        self.known = True
+        self.known = self.known or True
         if outcome.epoch:
             self.epoch = outcome.epoch
             if self.staged:

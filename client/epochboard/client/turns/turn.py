@@ -298,7 +298,7 @@ class Turn:
         if state.shown is None:
             raise InvalidInput("There is no conflict to rebase on. Rebase after StaleGeneration or WriteConflict.")
         epoch, shown = state.shown
-        await driver.ask(commands.Rebase(epoch, turn=self.id, known=True, task=state.held), Done)
+        await driver.ask(commands.Rebase(epoch, turn=self.id, known=state.known, task=state.held), Done)
         state.rebase(shown)
         if driver.workspace is not None:
             driver.workspace.rebase()

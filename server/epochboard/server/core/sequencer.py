@@ -385,7 +385,9 @@ class Sequencer:
             return Refusal("SessionExpired", "The board does not know this session, so the call did not run.")
         if by := cast(Act, call).by if kind in _ACTS else "":
             limits.check_key(by, "person's name in by")
-        d.caller = Caller(sender.agent, grants, issued, pending.client, pending.session, pending.seq, by)
+        d.caller = Caller(
+            sender.agent, grants, issued, pending.client, pending.session, pending.seq, by, pending.protocol
+        )
         rule = RULES[kind]
         if rule.role != "agent" and not (grants.operator or (rule.role == "approver" and grants.approver)):
             raise forbidden(d, f"use {type(call).__name__}, which is for {rule.role}s", f"--{rule.role}")

@@ -53,6 +53,14 @@ def test_a_second_copy_of_one_that_was_answered(core):
     assert not core.state.turns
 
 
+def test_one_between_two_aborts_that_arrive_in_reverse(core):
+    agent = core.client("agent")
+    first, late = number_for_a_lost_call(agent), number_for_a_lost_call(agent)
+    agent.call(Abort(turn="t"))
+    agent.send(Abort(turn="t"), seq=first)
+    assert agent.reply(agent.send(READ, seq=late)).code == "TurnExpired"
+
+
 def test_a_later_call_may_use_the_id_again(core):
     agent = core.client("agent")
     agent.call(Abort(turn="t"))

@@ -209,5 +209,5 @@ def receive(d: Decision, c: assignments.Receive) -> assignments.Received:
     _, task = _started(d, c.assignment)
     parents = (task.head,) if task.head and not d.history.retracted_at(task.head) else ()
     read = WasRead(d.caller.agent, c.turn, d.caller.session, (), d.caller.seq, c.task.id if c.task else "", task.taint)
-    d.emit(replace(read, rests_on=d.state.unfinished(task.rests_on), parents=parents, assignment=c.assignment))
-    return assignments.Received()
+    at = d.emit(replace(read, rests_on=d.state.unfinished(task.rests_on), parents=parents, assignment=c.assignment))
+    return assignments.Received(at=at)

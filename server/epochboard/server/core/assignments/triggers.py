@@ -124,8 +124,8 @@ def receive(d: Decision, c: assignments.Receive) -> assignments.Received:
     parents = (change.epoch,) if isinstance(d.history.event(change.epoch), Committed) else ()
     read = WasRead(d.caller.agent, c.turn, d.caller.session, (), d.caller.seq, "", written.taint)
     rests_on = d.state.unfinished(written.rests_on)
-    d.emit(replace(read, rests_on=rests_on, parents=parents, past=past, assignment=assignment.id))
-    return assignments.Received(watches.shown(d, [change])[0])
+    at = d.emit(replace(read, rests_on=rests_on, parents=parents, past=past, assignment=assignment.id))
+    return assignments.Received(watches.shown(d, [change])[0], at)
 
 
 def handled_by(d: Decision, c: commands.Commit, handles: commands.Held, turn: Turn | None) -> Assignment:

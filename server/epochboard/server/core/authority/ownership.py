@@ -1,7 +1,7 @@
 """The checks that every command of a turn or a task begins with: is it still the caller's to act on?"""
 
 from epochboard.schemas import limits
-from epochboard.schemas.commands import Held, TurnCommand
+from epochboard.schemas.commands import Commit, Held, TurnCommand
 from epochboard.schemas.fingerprints import keyed
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import Refusal, RefusalError, invalid, refuse
@@ -56,16 +56,15 @@ def enter(d: Decision, c: TurnCommand) -> tuple[Turn | None, Task | None]:
     task = held_task(d, c.task) if c.task else None
     turn = own_turn(d, c.turn)
     if turn is None:
-        if c.known or d.endings.came_after(d.caller.session, c.turn, d.caller.seq):
-            raise refuse(
-                "TurnExpired",
-                "The turn is no longer open: it ended, grew too old, or its client fell silent or lost a grant. "
-                "Nothing more of it was applied. Start a new turn.",
-            )
+        if c.known or _has_ended(d, c):
+            raise expired()
         limits.check_name(c.turn, "a turn")
         if (count := len(d.state.index.turns_of.get(d.caller.agent, ()))) >= d.state.settings.max_turns:
             message = f"Agent {d.caller.agent!r} has {count} open turns, which is the limit. Commit or abort some."
             raise RefusalError(Refusal("Overloaded", message, retry_after=1.0))
+    elif c.known is not True and 0 < c.known < turn.opened:
+        # A call that was sent before the first answer came has opened it again, without its earlier reads.
+        raise expired()
     elif turn.task != (task.id if task else ""):
         raise invalid("A turn stays in the task that it began in.")
     elif turn.forgot:
@@ -73,6 +72,25 @@ def enter(d: Decision, c: TurnCommand) -> tuple[Turn | None, Task | None]:
     elif task is not None and turn.opened < task.began:
         raise refuse("Fenced", f"The turn belongs to an earlier attempt of task {task.id!r}. Start a new turn.")
     return turn, task
+
+
+def _has_ended(d: Decision, c: TurnCommand) -> bool:
+    if d.endings.came_after(d.caller.session, c.turn, d.caller.seq):
+        return True
+    # A client of protocol 1 cannot say since when it knows a turn, so it may not open one a second time.
+    return d.caller.protocol == 1 and type(c) is not Commit and was_aborted(d, c.turn)
+
+
+def was_aborted(d: Decision, turn: str) -> bool:
+    return d.history.last_linked("aborted", turn) is not None
+
+
+def expired() -> RefusalError:
+    return refuse(
+        "TurnExpired",
+        "The turn is no longer open: it ended, grew too old, or its client fell silent or lost a grant. "
+        "Nothing more of it was applied. Start a new turn.",
+    )
 
 
 def with_subject(d: Decision, subjects: tuple[str, ...], subject: str) -> tuple[str, ...]:

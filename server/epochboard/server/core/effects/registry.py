@@ -64,9 +64,10 @@ def unregister(d: Decision, c: commands.Unregister) -> Done:
 
 def list_tools(d: Decision, c: commands.ListTools) -> commands.Tools:
     _, task = enter(d, c)
-    d.emit(WasRead(d.caller.agent, c.turn, d.caller.session, (), d.caller.seq, task.id if task else "", tools=True))
+    read = WasRead(d.caller.agent, c.turn, d.caller.session, (), d.caller.seq, task.id if task else "", tools=True)
+    at = d.emit(read)
     listed = (tool for name, tool in sorted(d.state.tools.items()) if grants.may_call(d, task, name))
-    return commands.Tools([replace(tool, earlier={}, contracts={}) for tool in listed])
+    return commands.Tools([replace(tool, earlier={}, contracts={}) for tool in listed], at)
 
 
 def phantoms(d: Decision, turn: Turn | None, used: Mapping[str, str], attended: Collection[str] = ()) -> Finding | None:

@@ -10,6 +10,7 @@ from epochboard.schemas import access, events, versions
 from epochboard.schemas.archive import MOVES_FRONTIER, R
 from epochboard.schemas.changes import RecordChange
 from epochboard.schemas.records import Grants, Record
+from epochboard.schemas.wire import PROTOCOL
 from epochboard.server.core.model.apply import apply
 from epochboard.server.core.model.attempts import Attempts
 from epochboard.server.core.model.endings import Endings
@@ -45,6 +46,7 @@ class Caller(msgspec.Struct, frozen=True, gc=False):
     session: int = 0
     seq: int = 0
     by: str = ""
+    protocol: int = PROTOCOL
 
     def acts_for(self, owner: str) -> bool:
         return access.acts_for(self.agent, self.grants, owner)

@@ -13,11 +13,12 @@ class Endings:
     def __init__(self, state: State) -> None:
         self._state = state
         self._seqs: dict[tuple[int, str], int] = {}
-        """By session and turn, the number of the call that ended it."""
+        """By session and turn, the highest number of a call that ended it."""
         self._most = _SPARE
 
     def note(self, session: int, turn: str, seq: int) -> None:
-        self._seqs[session, turn] = seq
+        if self._seqs.setdefault((session, turn), seq) < seq:
+            self._seqs[session, turn] = seq
         if len(self._seqs) > self._most:
             self._forget_the_past()
 

@@ -13,7 +13,7 @@ from epochboard.schemas.footprints import Claim
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import invalid
 from epochboard.server.core.authority import grants
-from epochboard.server.core.authority.ownership import enter, forgotten, own_turn
+from epochboard.server.core.authority.ownership import enter, expired, forgotten, own_turn, was_aborted
 from epochboard.server.core.model.decision import Decision
 from epochboard.server.core.model.indexes import Claims
 from epochboard.server.core.model.state import State, Turn
@@ -23,6 +23,8 @@ from epochboard.server.core.model.wakeups import SETTINGS, NotYet, Wait
 def intend(d: Decision, c: commands.Intend) -> commands.Granted:
     turn, task = enter(d, c)
     earlier = own_turn(d, c.replaces) if c.replaces != c.turn else None
+    if c.replaces and earlier is None and turn is None and was_aborted(d, c.replaces):
+        raise expired()  # What bound the earlier attempt went with it, so its draft must not be handed on.
     asked = _permitted(d, c, task)
     task_id = task.id if task else ""
     taint = earlier.taint if earlier else ""
