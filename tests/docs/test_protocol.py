@@ -37,6 +37,14 @@ def test_its_envelopes_fit_the_schema():
     assert set(SCHEMA["x-calls"]) == {call.__name__ for call in (*CALLS, *SERVER_REPLIES)}
 
 
+def test_the_schema_says_what_fields_mean_inherited_ones_too():
+    def said(shape, field):
+        return SCHEMA["$defs"][shape]["properties"][field].get("description", "")
+
+    assert "rebased" in said("Write", "rebases") and "there is more" in said("Page", "last")
+    assert "TurnExpired" in said("Commit", "known") and not said("Write", "key")
+
+
 async def test_a_real_servers_replies_fit_the_schema_of_their_calls(server, board_name):
     page = {"nats": nats}
     exec(blocks("python")[0], page)

@@ -1,14 +1,18 @@
 """JSON Schema of structs, by msgspec.
 
 It cannot describe a struct whose default is encoded JSON, so it is given twins of the structs in which
-such a field is any value, with the decoded default.
+such a field is any value, with the decoded default. The twins also carry the docstrings of fields, which Python drops.
 """
 
+import ast
+import inspect
 import operator
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from functools import cache, reduce
+from itertools import pairwise
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 
@@ -39,7 +43,10 @@ def _twin_struct(kind: Any) -> type[msgspec.Struct]:
     for field in msgspec.structs.fields(kind):
         default = msgspec.json.decode(field.default) if isinstance(field.default, msgspec.Raw) else field.default
         spec = msgspec.field(default=default, default_factory=field.default_factory, name=field.encode_name)  # type: ignore[call-overload]
-        fields.append((field.name, _twin(field.type), spec))
+        twin = _twin(field.type)
+        if said := next(filter(None, (_docstrings(each).get(field.name) for each in shape.__mro__)), None):
+            twin = Annotated[twin, msgspec.Meta(description=said)]
+        fields.append((field.name, twin, spec))
     config = shape.__struct_config__
     return msgspec.defstruct(
         "Of".join(each.__name__ for each in (shape, *get_args(kind))),
@@ -53,3 +60,21 @@ def _twin_struct(kind: Any) -> type[msgspec.Struct]:
         array_like=config.array_like,
         forbid_unknown_fields=config.forbid_unknown_fields,
     )
+
+
+def _docstrings(shape: type) -> dict[str, str]:
+    """Of the fields that a class of this project declares itself."""
+    return _in_module(shape.__module__).get(shape.__name__, {}) if shape.__module__.startswith("epochboard.") else {}
+
+
+@cache
+def _in_module(name: str) -> dict[str, dict[str, str]]:
+    module = ast.parse(inspect.getsource(sys.modules[name]))
+    return {each.name: dict(_described(each)) for each in module.body if isinstance(each, ast.ClassDef)}
+
+
+def _described(shape: ast.ClassDef) -> Iterator[tuple[str, str]]:
+    for pair in pairwise(shape.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=field)), ast.Expr(value=ast.Constant(value=str(text))):
+                yield field, " ".join(text.split())
