@@ -27,6 +27,7 @@ from epochboard.schemas.footprints import Origin
 MAX_READS = 2000
 MAX_SEARCHES = 16
 Entries = dict[str, Entry]
+_FORGOTTEN = "You read something that has since been forgotten. Start afresh, without it."
 
 
 class Edit(Struct, frozen=True, forbid_unknown_fields=True):
@@ -313,7 +314,12 @@ class Conversation:
         except Forbidden as error:
             end(driver_of(turn))
             raise Forbidden(f"{error} It was read earlier: call board_release to go on without it.") from None
-        if changes := self._differences(now):
+        changes = self._differences(now)
+        if any(await asyncio.gather(*(self._is_forgotten(self._seen[key]) for key in changes if key in self._seen))):
+            end(driver_of(turn))
+            await self._carry_on(errors.Forgotten(_FORGOTTEN))
+            return await self._open()
+        if changes:
             earlier = self._refused or Refused("StaleGeneration", {}, {})
             # Only the server knows who deleted a key.
             known = {key: each for key, each in earlier.changes.items() if key not in changes or key not in now}
@@ -322,6 +328,15 @@ class Conversation:
             self._refused.now = now
         self._turn, self._turn_tainted, self._committed = turn, _is_tainted(now), 0
         return turn
+
+    async def _is_forgotten(self, shown: Entry) -> bool:
+        """While no turn was open, the server could not tell. A history that has been dropped says nothing."""
+        with suppress(errors.Compacted, InvalidInput):
+            then = await self._board.entry(shown.key, shown.epoch)
+            return then is None or (
+                type(then.value) is type(shown.value) is list and len(then.value) < len(shown.value)
+            )
+        return False
 
     async def _read_again(self, turn: Turn) -> Entries:
         """A new hit is then a key that differs from what the model saw."""
