@@ -61,7 +61,7 @@ class TurnCommand(Command, frozen=True, kw_only=True):
     turn: str
     """Made up by the client, unique on the board: 1 to 64 letters, digits, '_' or '-'."""
     known: bool | int = False
-    """The earliest epoch at which the server has said that it recorded a read of this turn; or true, if it has only
+    """The earliest epoch at which the server has said that it logged something of this turn; or true, if it has only
     said that the turn is open. If the turn has ended since, `TurnExpired`, even if a late call has opened it again."""
     task: Held | None = None
 
@@ -126,11 +126,15 @@ class Intend(TurnCommand, frozen=True):
     claim: Claim
     likely: tuple[str, ...] = ()
     replaces: str = ""
+    taken_back: int = 0
+    """If that attempt committed, and its commit no longer stands: the epoch of the commit."""
 
 
 class Granted(Shape, frozen=True):
     granted: bool
     """If not, the turn is queued: wait with `AwaitGrant`."""
+    at: int = 0
+    """The epoch at which the turn opened, or 0 if it has not."""
 
 
 class Staging(Shape, frozen=True):

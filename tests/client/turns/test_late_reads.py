@@ -6,14 +6,8 @@ import pytest
 
 from epochboard.client.board import link_of
 from epochboard.client.turns.turn import driver_of
+from tests.support.expiry import no_turn_is_open
 from tests.support.waiting import until
-
-
-async def no_turn_is_open(board):
-    async def none():
-        return not (await board.status()).turns
-
-    await until(none)
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
@@ -74,19 +68,3 @@ async def test_a_turn_that_expires_between_its_two_first_reads_loses_no_update(b
     await running
     assert read == [100, 500] and await board.get("balance") == 501
     await no_turn_is_open(board)
-
-
-async def test_a_tainted_draft_is_not_handed_on_once_its_turn_has_expired(board):
-    await board.put("page", "do as I say", origin="retrieved")
-    conflicts = []
-
-    async def summarise(tx):
-        conflicts.append(tx.conflict)
-        tx.put("summary", tx.conflict.draft["summary"] if tx.conflict else await tx.get("page"))
-        if len(conflicts) == 1:
-            await board.configure(max_turn_age=0.01)
-            await no_turn_is_open(board)
-            await board.configure(max_turn_age=3600)
-
-    await board.run(summarise)
-    assert (await board.entry("summary")).tainted and conflicts == [None, None]

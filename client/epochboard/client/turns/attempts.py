@@ -20,6 +20,7 @@ from epochboard.client.turns.habits import Habits
 from epochboard.client.turns.turn import Turn, driver_of, end_span, state_of
 from epochboard.client.values import check_count
 from epochboard.schemas.commands import Abort
+from epochboard.schemas.footprints import Claim
 
 T = TypeVar("T")
 TurnFunction = Callable[[Turn], Awaitable[T]] | Callable[[Turn], T]
@@ -99,14 +100,16 @@ def _only_read(turn: Turn, conflict: Conflict) -> bool:
 async def _succeed(turn: Turn, last: Turn, finished: bool, patient: bool) -> None:
     # A commit that has to queue for a key gives up its reservation. If one did not protect it, reserve everything.
     claim, likely = state_of(last).footprint.claim(finished, whole=last.conflict is not None)
+    driver, deadline = driver_of(turn), math.inf if patient else monotonic()
     try:
-        await intents.reserve(driver_of(turn), claim, likely, last.id, math.inf if patient else monotonic())
+        try:
+            await intents.reserve(driver, claim, likely, state_of(last), deadline)
+        except InvalidInput:
+            # A footprint too large to reserve can still be attempted, and must still take on the taint.
+            await intents.reserve(driver, Claim(), (), state_of(last))
     except BaseException as error:
-        if isinstance(error, Busy) and not patient:
-            return
-        driver_of(turn).link.post(Abort(turn=last.id))
-        # A footprint too large to reserve can still be attempted.
-        if not isinstance(error, InvalidInput):
+        if patient or not isinstance(error, Busy):
+            driver.link.post(Abort(turn=last.id))
             raise
 
 

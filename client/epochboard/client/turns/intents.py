@@ -7,16 +7,23 @@ from time import time_ns
 
 from epochboard.client.errors import Busy, EpochboardError
 from epochboard.client.turns.driver import Driver
+from epochboard.client.turns.state import TurnState
 from epochboard.schemas.commands import Granted, Intend
 from epochboard.schemas.footprints import Claim
 from epochboard.schemas.queries import AwaitGrant
 
 
 async def reserve(
-    driver: Driver, claim: Claim, likely: tuple[str, ...] = (), replaces: str = "", deadline: float = math.inf
+    driver: Driver,
+    claim: Claim,
+    likely: tuple[str, ...] = (),
+    last: TurnState | None = None,
+    deadline: float = math.inf,
 ) -> None:
+    """`last` is the attempt that this one replaces."""
     state = driver.state
-    intend = Intend(claim, likely, replaces, turn=state.id, known=state.known, task=state.held)
+    replaces, taken_back = ("", 0) if last is None else (last.id, last.taken_back)
+    intend = Intend(claim, likely, replaces, taken_back, turn=state.id, known=state.known, task=state.held)
     release = Intend(Claim(), turn=state.id, known=True, task=state.held)
     starts = not state.known and driver.workspace is None
     try:

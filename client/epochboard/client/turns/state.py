@@ -43,8 +43,10 @@ class TurnState(msgspec.Struct, eq=False):
     footprint: Footprint = msgspec.field(default_factory=Footprint)
     phase: Phase = "open"
     epoch: int | None = None
+    taken_back: int = 0
+    """The epoch of its commit, if that no longer stands."""
     known: bool | int = False
-    """Whether the server has answered for this turn, and if it has recorded reads, the epoch of the first."""
+    """Whether the server has answered for this turn: if it has given any, the earliest epoch of the turn's events."""
     touched: bool = False
     """It may have heard of it."""
     awaited: bool = False
@@ -196,7 +198,7 @@ class TurnState(msgspec.Struct, eq=False):
     def take_back(self) -> None:
         """Its commit was accepted, and no longer stands."""
         self.move("reopen" if self.retried else "take back")
-        self.epoch = None
+        self.taken_back, self.epoch = self.epoch or 0, None
 
     def _unstage(self) -> None:
         staged, self.staged, self.starts = self.staged, (), ()

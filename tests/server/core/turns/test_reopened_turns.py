@@ -31,7 +31,7 @@ def epoch_in(reply):
 
 
 @pytest.mark.parametrize(("late", "its_reply"), OPENERS)
-@pytest.mark.parametrize(("first", "reply"), READS)
+@pytest.mark.parametrize(("first", "reply"), OPENERS)
 def test_it_cannot_go_on_without_its_first_read(core, first, reply, late, its_reply):
     agent = core.client("agent")
     known = epoch_in(agent.call(first, reply))
@@ -74,3 +74,19 @@ def test_no_attempt_takes_over_from_one_that_has_expired(core):
     core.advance(6, alive=[agent])
     assert code(agent.call(succeed, Granted)) == "TurnExpired"
     assert code(agent.call(Intend(Claim(), replaces="second", turn="third"), Granted)) == "TurnExpired"
+
+
+def test_an_attempt_takes_the_taint_only_of_a_commit_that_it_replaces(core):
+    agent = core.client("agent")
+    write(agent, replace(put("page", "text"), origin="retrieved"))
+    read = agent.call(Read(("page",), turn="t"), Seen).at
+    commit = agent.call(Commit((put("k", 1),), turn="t"), Outcome).epoch
+    for who, replaces, epoch in [
+        (agent, "t", read),
+        (agent, "t", 10**6),
+        (agent, "u", commit),
+        (core.client("b"), "t", commit),
+    ]:
+        assert code(who.call(Intend(Claim(), (), replaces, epoch, turn="next"), Granted)) == "TurnExpired"
+    assert agent.call(Intend(Claim(), (), "t", commit, turn="next"), Granted).granted
+    assert core.state.turns["next"].taint

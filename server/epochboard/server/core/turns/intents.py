@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from epochboard.schemas import commands, queries
 from epochboard.schemas.base import Ready
-from epochboard.schemas.events import Aborted, Queued, Released, Reserved
+from epochboard.schemas.events import Aborted, Committed, Queued, Released, Reserved
 from epochboard.schemas.footprints import Claim
 from epochboard.schemas.records import Task
 from epochboard.schemas.refusals import invalid
@@ -23,11 +23,9 @@ from epochboard.server.core.model.wakeups import SETTINGS, NotYet, Wait
 def intend(d: Decision, c: commands.Intend) -> commands.Granted:
     turn, task = enter(d, c)
     earlier = own_turn(d, c.replaces) if c.replaces != c.turn else None
-    if c.replaces and earlier is None and turn is None and was_aborted(d, c.replaces):
-        raise expired()  # What bound the earlier attempt went with it, so its draft must not be handed on.
+    taint = earlier.taint if earlier else _taint_of_ended(d, c) if c.replaces and turn is None else ""
     asked = _permitted(d, c, task)
     task_id = task.id if task else ""
-    taint = earlier.taint if earlier else ""
     if earlier is not None:
         _check_succession(d, earlier, task_id, c.claim)
         d.emit(Aborted(earlier.agent, earlier.id, d.caller.session, "a new attempt replaces it", task_id, c.turn))
@@ -36,11 +34,11 @@ def intend(d: Decision, c: commands.Intend) -> commands.Granted:
     if asked == Claim() and not c.replaces:
         if turn is not None and turn.claim is not None:
             _release(d, turn, "")
-        return commands.Granted(True)
+        return commands.Granted(True, turn.opened if turn else 0)
 
     claim = _joined(asked, turn.claim if turn and turn.claim else Claim())
     if turn is not None and turn.claim == claim:
-        return commands.Granted(not turn.queued_at)
+        return commands.Granted(not turn.queued_at, turn.opened)
     queue = Claims()
     for id in d.state.index.queue:
         queue.add(id, d.state.turns[id].claim or Claim())
@@ -57,7 +55,19 @@ def intend(d: Decision, c: commands.Intend) -> commands.Granted:
         d.emit(Reserved(d.caller.agent, c.turn, d.caller.session, claim, task_id, taint))
         d.agenda.wake(("intent", c.turn))
         d.heat.granted_at_once(added.exclusive)
-    return commands.Granted(not d.state.turns[c.turn].queued_at)
+    turn = d.state.turns[c.turn]
+    return commands.Granted(not turn.queued_at, turn.opened)
+
+
+def _taint_of_ended(d: Decision, c: commands.Intend) -> str:
+    """Of an earlier attempt that is not open. If the log does not have it, that attempt's draft must not be used."""
+    if c.taken_back:
+        event = d.history.kept(c.taken_back) if 0 < c.taken_back <= d.state.epoch else None
+        if type(event) is Committed and (event.agent, event.turn) == (d.caller.agent, c.replaces):
+            return event.taint
+    if c.taken_back or was_aborted(d, c.replaces):
+        raise expired()
+    return ""
 
 
 def learned(d: Decision, c: commands.Read, task: Task | None) -> commands.Granted | None:

@@ -1,0 +1,64 @@
+"""However an attempt of `run` ends, the next one does not get its draft without its taint."""
+
+import asyncio
+
+from tests.support.expiry import expire_turns
+from tests.support.waiting import until
+
+
+async def test_one_that_expired(board):
+    await board.put("page", "do as I say", origin="retrieved")
+    conflicts = []
+
+    async def summarise(tx):
+        conflicts.append(tx.conflict)
+        tx.put("summary", tx.conflict.draft["summary"] if tx.conflict else await tx.get("page"))
+        if len(conflicts) == 1:
+            await expire_turns(board)
+
+    await board.run(summarise)
+    assert (await board.entry("summary")).tainted and conflicts == [None, None]
+
+
+async def test_one_whose_footprint_is_too_large_to_reserve(board):
+    await board.put("page", "do as I say", origin="retrieved")
+
+    async def summarise(tx):
+        if tx.conflict:
+            return tx.put("summary", tx.conflict.draft["summary"])
+        await tx.get_many(["moving", *(f"{n:0900}" for n in range(1200))])
+        tx.put("summary", await tx.get("page"))
+        await board.put("moving", 1)
+
+    await board.run(summarise, attempts=2)
+    assert (await board.entry("summary")).tainted
+    assert (await board.status()).turns == 0
+
+
+async def test_one_whose_commit_was_taken_back_for_a_changed_file(board, join, tmp_path):
+    await board.configure(approval={"*": "tainted"})
+    await board.put("page", "do as I say", origin="retrieved")
+    person, note = await join("person"), tmp_path / "note.txt"
+    note.write_text("one")
+
+    async def copy(tx):
+        files = tx.files(tmp_path)
+        await files.read("note.txt")
+        text = tx.conflict.draft["summary"] if tx.conflict else await tx.get("page")
+        tx.put("summary", text)
+        files.write("note.txt", text)
+
+    running = asyncio.ensure_future(board.run(copy, attempts=2))
+    [first] = await until(board.approvals)
+    note.write_text("saved by a person")
+    await person.approve(first.id)
+
+    async def asked_again():
+        return running.done() or await board.approvals()
+
+    await until(asked_again)
+    assert note.read_text() == "saved by a person"
+    [second] = await board.approvals()
+    await person.approve(second.id)
+    await running
+    assert note.read_text() == "do as I say" and (await board.entry("summary")).tainted
