@@ -1,7 +1,10 @@
-"""However an attempt of `run` ends, the next one does not get its draft without its taint."""
+"""However an attempt of `run` ends, the next one does not get its draft without its taint, or past a forget."""
 
 import asyncio
 
+import pytest
+
+from epochboard.client import Forgotten
 from tests.support.expiry import expire_turns
 from tests.support.waiting import until
 
@@ -18,6 +21,32 @@ async def test_one_that_expired(board):
 
     await board.run(summarise)
     assert (await board.entry("summary")).tainted and conflicts == [None, None]
+
+
+@pytest.mark.parametrize("compacted", [False, True], ids=["with its history", "older than the horizon"])
+@pytest.mark.parametrize("forgotten", [False, True], ids=["changed", "forgotten"])
+async def test_one_that_expired_with_a_value_that_is_gone(board, forgotten, compacted):
+    written = await board.put("name", "Ada")
+    if compacted:
+        await board.configure(retention=0)
+        await board.compact()
+        await board.configure(retention=3600)
+        assert (await board.status()).horizon > written
+    kept = []
+
+    async def copy(tx):
+        kept.append(await tx.get("name"))
+        if len(kept) == 1:
+            await expire_turns(board)
+            await (board.forget("name") if forgotten else board.put("name", "Bo"))
+        tx.put("names", kept)
+
+    if forgotten:
+        with pytest.raises(Forgotten):
+            await board.run(copy)
+    else:
+        await board.run(copy)
+    assert await board.get("names") == (None if forgotten else ["Ada", "Bo"])
 
 
 async def test_one_whose_footprint_is_too_large_to_reserve(board):

@@ -20,6 +20,7 @@ from epochboard.client.board import Board, link_of
 from epochboard.client.errors import Conflict, Difference, EpochboardError, Forbidden, InvalidInput
 from epochboard.client.results import Entry
 from epochboard.client.turns.commit import can_find_out, end, leave
+from epochboard.client.turns.forgetting import check_not_forgotten
 from epochboard.client.turns.turn import Turn, driver_of, state_of
 from epochboard.client.values import check_keys, check_prefix
 from epochboard.schemas.footprints import Origin
@@ -27,7 +28,6 @@ from epochboard.schemas.footprints import Origin
 MAX_READS = 2000
 MAX_SEARCHES = 16
 Entries = dict[str, Entry]
-_FORGOTTEN = "You read something that has since been forgotten. Start afresh, without it."
 
 
 class Edit(Struct, frozen=True, forbid_unknown_fields=True):
@@ -315,9 +315,11 @@ class Conversation:
             end(driver_of(turn))
             raise Forbidden(f"{error} It was read earlier: call board_release to go on without it.") from None
         changes = self._differences(now)
-        if any(await asyncio.gather(*(self._is_forgotten(self._seen[key]) for key in changes if key in self._seen))):
+        try:
+            await check_not_forgotten(link_of(self._board), [self._seen[key] for key in changes if key in self._seen])
+        except errors.Forgotten as error:
             end(driver_of(turn))
-            await self._carry_on(errors.Forgotten(_FORGOTTEN))
+            await self._carry_on(error)
             return await self._open()
         if changes:
             earlier = self._refused or Refused("StaleGeneration", {}, {})
@@ -328,15 +330,6 @@ class Conversation:
             self._refused.now = now
         self._turn, self._turn_tainted, self._committed = turn, _is_tainted(now), 0
         return turn
-
-    async def _is_forgotten(self, shown: Entry) -> bool:
-        """While no turn was open, the server could not tell. A history that has been dropped says nothing."""
-        with suppress(errors.Compacted, InvalidInput):
-            then = await self._board.entry(shown.key, shown.epoch)
-            return then is None or (
-                type(then.value) is type(shown.value) is list and len(then.value) < len(shown.value)
-            )
-        return False
 
     async def _read_again(self, turn: Turn) -> Entries:
         """A new hit is then a key that differs from what the model saw."""

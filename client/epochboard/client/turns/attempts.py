@@ -15,12 +15,14 @@ from typing import TypeVar
 from epochboard.client import tracing
 from epochboard.client.context import current_turn
 from epochboard.client.errors import Busy, Conflict, InvalidInput, TurnExpired, blamed_on
+from epochboard.client.results import entry_of
 from epochboard.client.turns import commit, intents
+from epochboard.client.turns.forgetting import check_not_forgotten
 from epochboard.client.turns.habits import Habits
 from epochboard.client.turns.turn import Turn, driver_of, end_span, state_of
-from epochboard.client.values import check_count
+from epochboard.client.values import UNTYPED, check_count
 from epochboard.schemas.commands import Abort
-from epochboard.schemas.footprints import Claim
+from epochboard.schemas.footprints import Claim, Version
 
 T = TypeVar("T")
 TurnFunction = Callable[[Turn], Awaitable[T]] | Callable[[Turn], T]
@@ -47,6 +49,7 @@ async def run(
     last: Turn | None = None
     conflict: Conflict | None = None
     handed: tuple[str, ...] = ()
+    read: list[Version] = []
     finished = quick = patient = False
     while True:
         attempts -= 1
@@ -87,6 +90,9 @@ async def run(
             handed = tuple(effect for effect in state.handed if effect != error.effect)
             state.ended_by = error
             commit.end(driver, tell=last is None)
+            read += state.footprint.versions.values()
+            if last is None:
+                await check_not_forgotten(driver.link, [entry_of(version, UNTYPED) for version in read])
         finally:
             current_turn.set(outer)
 
