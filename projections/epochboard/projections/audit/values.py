@@ -17,6 +17,7 @@ class Values:
         """A compaction leaves out what is forgotten while it runs, so a later forgetting excuses these."""
         self._db = db
         self._begun: dict[str, tuple[int, hashlib._Hash]] = {}
+        self._early: dict[tuple[str, int], str] = {}
         db.execute("CREATE TABLE whole (hash TEXT PRIMARY KEY) WITHOUT ROWID")
 
     def feed(self, batch: Batch) -> None:
@@ -30,14 +31,18 @@ class Values:
             self.missing.clear()
 
     def _add(self, part: large.Part) -> None:
-        """An upload that is sent again repeats parts."""
+        """An upload that is sent again repeats parts. One that a compaction cut leaves its last parts first."""
         size, digest = self._begun.get(part.hash) or (0, hashlib.sha256())
-        if part.start == size and not self._is_whole(part.hash):
-            digest.update(data := part.text.encode())
-            self._begun[part.hash] = size + len(data), digest
-            if digest.hexdigest() == part.hash:
-                del self._begun[part.hash]
-                self._db.execute("INSERT INTO whole VALUES (?)", (part.hash,))
+        if part.start < size or self._is_whole(part.hash):
+            return
+        self._early[part.hash, part.start] = part.text
+        while (text := self._early.pop((part.hash, size), None)) is not None:
+            digest.update(data := text.encode())
+            size += len(data)
+        self._begun[part.hash] = size, digest
+        if digest.hexdigest() == part.hash:
+            del self._begun[part.hash]
+            self._db.execute("INSERT INTO whole VALUES (?)", (part.hash,))
 
     def _is_whole(self, hash: str) -> bool:
         return self._db.execute("SELECT 1 FROM whole WHERE hash = ?", (hash,)).fetchone() is not None
