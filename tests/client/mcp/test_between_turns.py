@@ -12,6 +12,10 @@ async def refusal_after(board, change):
     await board.put("name", "Ada")
     await board.run(lambda tx: tx.append("names", "Ada"), subject="ada")
     await board.run(lambda tx: tx.append("names", "Bo"))
+    # They were written before the horizon, and are read after it.
+    await board.configure(retention=0)
+    await board.compact()
+    await board.configure(retention=3600)
     conversation = Conversation(board)
     await conversation.get(["name", "names"], False)
     await expire_turns(board)

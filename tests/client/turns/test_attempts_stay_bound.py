@@ -49,6 +49,55 @@ async def test_one_that_expired_with_a_value_that_is_gone(board, forgotten, comp
     assert await board.get("names") == (None if forgotten else ["Ada", "Bo"])
 
 
+async def test_a_deletion_behind_the_horizon_is_not_taken_for_a_forget(board):
+    await board.put("name", "Ada")
+    read = []
+
+    async def copy(tx):
+        read.append(await tx.get("name"))
+        if len(read) == 1:
+            await expire_turns(board)
+            deleted = await board.run(lambda other: other.delete("name") or other)
+            await board.configure(retention=0)
+            await board.compact()
+            assert (await board.status()).horizon >= deleted.epoch
+
+    await board.run(copy)
+    assert read == ["Ada", None]
+
+
+async def test_background_work_with_many_reads_is_tried_again_after_an_expiry(board, join):
+    await asyncio.gather(*(board.put(f"k/{n}", n) for n in range(1000)))
+    counts = []
+
+    async def count(tx):
+        counts.append(len(await tx.scan("k/")))
+        if len(counts) == 1:
+            await expire_turns(board)
+
+    await (await join("idler", priority="background")).run(count)
+    assert counts == [1000, 1000]
+
+
+async def test_one_that_was_taken_back_after_a_forget(board, tmp_path):
+    await board.configure(approval={"*": "always"})
+    await board.put("name", "Ada")
+    note = tmp_path / "note.txt"
+    note.write_text("one")
+
+    async def copy(tx):
+        assert tx.conflict is None
+        await tx.files(tmp_path).read("note.txt")
+        tx.files(tmp_path).write("note.txt", await tx.get("name"))
+
+    running = asyncio.ensure_future(board.run(copy))
+    await until(board.approvals)
+    note.write_text("saved by a person")
+    await board.forget("name")
+    with pytest.raises(Forgotten):
+        await running
+
+
 async def test_one_whose_footprint_is_too_large_to_reserve(board):
     await board.put("page", "do as I say", origin="retrieved")
 

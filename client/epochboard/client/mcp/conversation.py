@@ -92,6 +92,8 @@ class Conversation:
         self._prefixes: set[str] = set()
         self._searches: set[_Question] = set()
         self._seen: Entries = {}
+        self._seen_since = 0
+        """Each of those was still current at this epoch, or has been read since."""
         self._refused: Refused | None = None
         self._tainted = False
         self._turn_tainted = False
@@ -200,6 +202,8 @@ class Conversation:
             self._turn_tainted |= _is_tainted(recorded)
             found = recorded if fresh is None else found | await self._read_again(fresh)
             is_shown = shown(found)
+            if not self._seen and self._turn is not None:
+                self._seen_since = state_of(self._turn).known
             self._show(found, lambda key: is_shown(key) or not self._covers(key))
             self._keys.update(keys)
             self._prefixes.update(prefixes)
@@ -316,7 +320,8 @@ class Conversation:
             raise Forbidden(f"{error} It was read earlier: call board_release to go on without it.") from None
         changes = self._differences(now)
         try:
-            await check_not_forgotten(link_of(self._board), [self._seen[key] for key in changes if key in self._seen])
+            replaced = (self._seen[key] for key in changes if key in self._seen)
+            await check_not_forgotten(link_of(self._board), replaced, self._seen_since)
         except errors.Forgotten as error:
             end(driver_of(turn))
             await self._carry_on(error)
@@ -326,8 +331,10 @@ class Conversation:
             # Only the server knows who deleted a key.
             known = {key: each for key, each in earlier.changes.items() if key not in changes or key not in now}
             self._refused = Refused(earlier.code, changes | known, now, earlier.reason)
-        elif self._refused is not None:
-            self._refused.now = now
+        else:
+            self._seen_since = state_of(turn).known
+            if self._refused is not None:
+                self._refused.now = now
         self._turn, self._turn_tainted, self._committed = turn, _is_tainted(now), 0
         return turn
 

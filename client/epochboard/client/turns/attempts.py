@@ -19,10 +19,11 @@ from epochboard.client.results import entry_of
 from epochboard.client.turns import commit, intents
 from epochboard.client.turns.forgetting import check_not_forgotten
 from epochboard.client.turns.habits import Habits
+from epochboard.client.turns.state import TurnState
 from epochboard.client.turns.turn import Turn, driver_of, end_span, state_of
 from epochboard.client.values import UNTYPED, check_count
 from epochboard.schemas.commands import Abort
-from epochboard.schemas.footprints import Claim, Version
+from epochboard.schemas.footprints import Claim
 
 T = TypeVar("T")
 TurnFunction = Callable[[Turn], Awaitable[T]] | Callable[[Turn], T]
@@ -49,7 +50,7 @@ async def run(
     last: Turn | None = None
     conflict: Conflict | None = None
     handed: tuple[str, ...] = ()
-    read: list[Version] = []
+    refused: list[TurnState] = []
     finished = quick = patient = False
     while True:
         attempts -= 1
@@ -90,9 +91,10 @@ async def run(
             handed = tuple(effect for effect in state.handed if effect != error.effect)
             state.ended_by = error
             commit.end(driver, tell=last is None)
-            read += state.footprint.versions.values()
-            if last is None:
-                await check_not_forgotten(driver.link, [entry_of(version, UNTYPED) for version in read])
+            refused.append(state)
+            for each in refused if last is None or state.taken_back else ():
+                read = (entry_of(version, UNTYPED) for version in each.footprint.versions.values())
+                await check_not_forgotten(driver.link, read, each.known)
         finally:
             current_turn.set(outer)
 
