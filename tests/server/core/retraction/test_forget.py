@@ -6,7 +6,7 @@ import pytest
 
 from epochboard.client import EffectPending, Forgotten, ReachChanged, StaleGeneration, connect
 from epochboard.client.turns.intents import reserve
-from epochboard.client.turns.turn import driver_of
+from epochboard.client.turns.turn import driver_of, state_of
 from epochboard.schemas import admin, insight, reports
 from epochboard.schemas.footprints import Claim
 from epochboard.server import embedded
@@ -227,4 +227,4 @@ async def test_no_attempt_follows_one_that_a_forget_has_overtaken(board, key):
     await first.get("read")
     await board.forget(key)
     with pytest.raises(Forgotten):
-        await reserve(driver_of(board.turn()), Claim(("written",)), replaces=first.id)
+        await reserve(driver_of(board.turn()), Claim(("written",)), last=state_of(first))
