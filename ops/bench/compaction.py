@@ -5,10 +5,10 @@ import random
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
-from pathlib import Path
 from statistics import median
 
 from bench import stores
+from bench.disks import bytes_in
 from bench.drivers import KEYS, VALUE_BYTES
 from bench.growth import Pauses
 from bench.measure import in_parallel, table
@@ -59,14 +59,6 @@ class Turns:
         return (self.count - before) / (time.perf_counter() - began)
 
 
-def _disk(folder: Path) -> int:
-    total = 0
-    for path in folder.rglob("*"):
-        with suppress(FileNotFoundError):
-            total += path.stat().st_size if path.is_file() else 0
-    return total
-
-
 async def _steady(retention: float) -> list[list[object]]:
     """What is retained is what the keys and one period of turns take, before anything has been compacted."""
     with stores.scratch() as folder, stores.serve(folder) as server:
@@ -76,12 +68,11 @@ async def _steady(retention: float) -> list[list[object]]:
             running = asyncio.create_task(turns.run(STEADY_RATE))
             await asyncio.sleep(retention)
             await board.history("none")
-            retained, sizes, pauses = _disk(folder), [], Pauses(board)
+            retained, sizes, pauses = bytes_in(folder), [], Pauses(board)
             await board.configure(retention=retention)
             began, before = time.perf_counter(), turns.count
             while (seconds := time.perf_counter() - began) < PERIODS * retention:
-                with suppress(FileNotFoundError):
-                    sizes.append(await asyncio.to_thread(_disk, folder))
+                sizes.append(await asyncio.to_thread(bytes_in, folder))
                 await asyncio.sleep(SAMPLE_SECONDS)
             running.cancel()
             return [

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from bench import stores
+from bench.disks import bytes_in
 from bench.drivers import KEYS, VALUE_BYTES
 from bench.measure import in_parallel, megabytes, table
 from epochboard.client import Conflict, connect
@@ -33,7 +34,7 @@ def noise(rng: random.Random, size: int) -> str:
 
 def _disk(folder: Path, parts: tuple[str, str] = ("nats", "boards")) -> list[int]:
     """The broker's bytes, and the server's."""
-    return [sum(f.stat().st_size for f in (folder / part).rglob("*") if f.is_file()) for part in parts]
+    return [bytes_in(folder / part) for part in parts]
 
 
 async def _commit(target: str | Path, commits: int) -> None:

@@ -4,7 +4,7 @@ import random
 import re
 from contextlib import suppress
 
-from bench.chaos.disks import search
+from bench.disks import search
 from epochboard.client import DidNotHappen, EffectFailed, board_tool
 
 MARK = "Zq7-Kim-Okafor-Zq7"

@@ -23,7 +23,8 @@ import uvloop
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "examples"))
 
-from bench.chaos import disks, sabotage, worker
+from bench import disks
+from bench.chaos import sabotage, worker
 from bench.chaos.faults import CLIENTS, Fault, Scene, Victim, schedule
 from bench.chaos.judge import Finding, judge
 from bench.chaos.load import CUSTOMER, Load

@@ -7,6 +7,7 @@ import math
 import numpy
 import pytest
 
+from bench.disks import contents
 from epochboard.client import CausalCascade, Forbidden, InvalidInput, StaleGeneration, connect
 from epochboard.schemas.vectors import quantised
 from tests.server.core.authority.support import issue
@@ -137,4 +138,4 @@ async def test_vectors_outlast_a_compaction_and_a_restart_and_erased_ones_leave_
 
 def logged(folder, vector):
     forms = quantised(vector), base64.b64encode(quantised(vector))
-    return any(form in path.read_bytes() for path in folder.rglob("*") if path.is_file() for form in forms)
+    return any(form in data for _, data in contents(folder) for form in forms)

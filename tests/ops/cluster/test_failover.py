@@ -10,6 +10,7 @@ import nats
 import pytest
 
 from bench.chaos.observing import broker_leader_of, events, is_warm, leader_of, roles
+from bench.disks import contents
 from epochboard.client import connect
 from epochboard.ops.cluster import BROKER_READY, SERVING
 from epochboard.schemas.base import Json
@@ -140,12 +141,13 @@ async def test_a_server_that_joins_later_takes_its_share(cluster):
         await until(lambda: sorted(shares().values()) == [1, 1, 1])
 
 
+def blocks(cluster, board):
+    """The files in which the brokers keep a board's log."""
+    return [data for file, data in contents(cluster.path) if file.match(f"EPOCHBOARD_{board}/msgs/*.blk")]
+
+
 async def test_a_node_that_crashes_comes_back_with_the_same_copy_as_the_others(cluster):
     """nats-server 2.15.1 spoils a compressed replica here. A clean stop leaves the snapshot that it goes back to."""
-
-    def copies():
-        return [file.read_bytes() for file in cluster.path.glob("broker-*/**/EPOCHBOARD_copied/msgs/*.blk")]
-
     node = cluster.brokers[1]
     async with counting(cluster, "copied") as progress:
         for how in (signal.SIGTERM, signal.SIGKILL):
@@ -154,7 +156,7 @@ async def test_a_node_that_crashes_comes_back_with_the_same_copy_as_the_others(c
             node.start()
             await node.says(BROKER_READY)
             await progress()
-            await until(lambda: len(found := copies()) == 3 and len(set(found)) == 1, timeout=30)
+            await until(lambda: len(found := blocks(cluster, "copied")) == 3 and len(set(found)) == 1, timeout=30)
 
 
 async def test_a_replicated_log_is_compressed_all_the_same(cluster):
@@ -164,5 +166,5 @@ async def test_a_replicated_log_is_compressed_all_the_same(cluster):
         done = await board.compact()
         assert min(done.bytes_before, done.bytes_after) > 170_000
         assert await board.get("k/9") == "the same 9 again " * 1000
-    blocks = list(cluster.path.glob("broker-*/**/EPOCHBOARD_packed*/msgs/*.blk"))
-    assert blocks and max(each.stat().st_size for each in blocks) < 20_000
+    found = blocks(cluster, "packed*")
+    assert found and max(map(len, found)) < 20_000

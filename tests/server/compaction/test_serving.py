@@ -6,6 +6,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from bench.disks import contents
 from epochboard.client import Compacted, InvalidInput, KeyReused, ServerFault, TaskClosed, board_tool, connect
 from epochboard.client.board import link_of
 from epochboard.client.guard.reads import Memory, Note
@@ -215,7 +216,7 @@ async def test_a_restart_and_lost_files_start_from_the_checkpoint_and_old_bytes_
         await board.erase(key="person")
         await board.configure(retention=None)
         horizon = (await board.compact()).horizon
-        held = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+        held = b"".join(data for _, data in contents(folder))
         assert b"the-new-marker" in held and b"the-old-marker" not in held and b"the-erased-marker" not in held
         await own_server.kill()
         (folder / "boards" / "default" / "projections.sqlite").unlink()

@@ -33,7 +33,3 @@ async def listed(folder):
 async def logged(target, board, kind):
     async with open_link(target, board=board, session=False) as link:
         return [each for each in (await link.call(Tail(), Events)).events if isinstance(each.event, kind)]
-
-
-def files_with(folder, text):
-    return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]

@@ -14,7 +14,8 @@ from epochboard.server import embedded
 from epochboard.server.hosting import server_calls
 from tests.ops.cli.support import run
 from tests.server.core.authority.support import issue
-from tests.server.hosting.support import files_with, get, listed, put
+from tests.server.hosting.support import get, listed, put
+from tests.support.erasure import holders
 from tests.support.waiting import until
 
 
@@ -34,10 +35,10 @@ async def test_a_deleted_board_leaves_no_bytes_and_no_credential_and_its_name_st
         assert "1 key" in said and "clerk" in said and "1 client" in said
         assert "--yes" in (await delete(tmp_path, "shop", code=1)).err
         assert "is for one board" in (await run("board", "list", "--url", url, code=1)).err
-        assert files_with(tmp_path, "card 4242")
+        assert holders("card 4242", tmp_path)
 
         assert (await delete(tmp_path, "shop", "--yes", "--json")).json["deleted"]
-        await until(lambda: not files_with(tmp_path, "card 4242") and not files_with(tmp_path, "agent.shop.clerk"))
+        await until(lambda: not holders("card 4242", tmp_path) and not holders("agent.shop.clerk", tmp_path))
         with pytest.raises(InvalidInput, match="any more"):
             await board.get("k")
         assert list(await listed(tmp_path)) == ["shop-2"]
@@ -85,7 +86,7 @@ async def test_a_deletion_that_was_cut_short_is_finished_at_the_next_start(tmp_p
     shutil.rmtree(placeholder := data / stream.relative_to(tmp_path / "before"))
     shutil.copytree(stream, placeholder)
     async with embedded(data):
-        await until(lambda: not files_with(data, "card 4242"))
+        await until(lambda: not holders("card 4242", data))
         assert await listed(data) == {}
 
 

@@ -12,6 +12,7 @@ from epochboard.schemas.footprints import Claim
 from epochboard.server import embedded
 from epochboard.server.replica import snapshot_file
 from tests.server.core.authority.support import derive
+from tests.support.erasure import holders
 from tests.support.waiting import until
 
 SECRET = "lives-at-12-Example-Street"
@@ -70,13 +71,7 @@ async def test_no_view_of_the_past_shows_it(board):
 
 async def test_the_files_lose_it_and_no_rebuild_or_restart_brings_it_back(own_server):
     def files_with(text):
-        found = []
-        for path in (own_server.folder / "boards").rglob("*"):
-            try:
-                found += [path.name] if path.is_file() and text.encode() in path.read_bytes() else []
-            except FileNotFoundError:
-                continue
-        return found
+        return [path.name for path in holders(text, own_server.folder / "boards")]
 
     async with connect(own_server.folder, "operator") as board:
         at = await remember(board)
@@ -116,7 +111,7 @@ async def test_a_snapshot_that_was_being_written_does_not_keep_it(tmp_path, monk
             await board.forget(key)
         go.set()
         await until(lambda: any(path.is_relative_to(tmp_path) for path in written))
-        await until(lambda: not any(SECRET.encode() in path.read_bytes() for path in tmp_path.rglob("snapshot")), 5)
+        await until(lambda: "snapshot" not in {path.name for path in holders(SECRET, tmp_path)}, 5)
 
 
 @pytest.mark.parametrize("target", [{"key": "people/7"}, {"prefix": "people/"}])

@@ -1,5 +1,6 @@
-"""Searching files for text, also where the broker or the server has compressed it."""
+"""Measuring and searching the files of brokers and servers, which may delete them meanwhile."""
 
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -12,14 +13,35 @@ _S2 = b"\xff\x06\x00\x00S2sTwO"
 _PACKED = b"(?s)x." + re.escape(zlib.adler32(DICTIONARY).to_bytes(4))
 
 
+def _files(path: Path) -> Iterator[Path]:
+    """`rglob` raises when a folder goes during the walk, and `os.walk` goes on."""
+    if path.is_file():
+        yield path
+    for above, _, names in os.walk(path):
+        yield from (Path(above, name) for name in names)
+
+
+def bytes_in(folder: Path) -> int:
+    total = 0
+    for file in _files(folder):
+        with suppress(FileNotFoundError):
+            total += file.stat().st_size
+    return total
+
+
+def contents(*paths: Path) -> Iterator[tuple[Path, bytes]]:
+    """Each file, with its bytes as they lie. A path is a file or a folder."""
+    for file in (file for path in paths for file in _files(path)):
+        with suppress(FileNotFoundError):
+            yield file, file.read_bytes()
+
+
 def search(pattern: str, *paths: Path) -> Iterator[tuple[Path, str]]:
-    """Each match, with its file. A path is a file or a folder."""
-    for file in (file for path in paths for file in ([path] if path.is_file() else path.rglob("*"))):
-        with suppress(FileNotFoundError, IsADirectoryError):
-            data = file.read_bytes()
-            data += _inflated(data[data.index(_S2) :]) if _S2 in data else b""
-            data += _unpacked(data)
-            yield from ((file, found.decode()) for found in set(re.findall(pattern.encode(), data)))
+    """Each match, with its file, also where the broker or the server has compressed the text."""
+    for file, data in contents(*paths):
+        data += _inflated(data[data.index(_S2) :]) if _S2 in data else b""
+        data += _unpacked(data)
+        yield from ((file, found.decode()) for found in set(re.findall(pattern.encode(), data)))
 
 
 def _unpacked(data: bytes) -> bytes:
