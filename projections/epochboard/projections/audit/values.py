@@ -35,7 +35,7 @@ class Values:
         size, digest = self._begun.get(part.hash) or (0, hashlib.sha256())
         if part.start < size or self._is_whole(part.hash):
             return
-        self._early[part.hash, part.start] = part.text
+        self._early.setdefault((part.hash, part.start), part.text)
         while (text := self._early.pop((part.hash, size), None)) is not None:
             digest.update(data := text.encode())
             size += len(data)
