@@ -1,7 +1,9 @@
 """What happens to a model's reads while its conversation has no open turn."""
 
 import pytest
+from mcp.types import CallToolRequestParams
 
+from epochboard.client.mcp.blackboard import Blackboard
 from epochboard.client.mcp.conversation import Conversation, Edit, Refused
 from tests.support.expiry import expire_turns
 
@@ -44,3 +46,48 @@ async def test_a_value_that_is_forgotten_is_not_shown_again(board, remove):
 async def test_a_value_that_is_deleted_is_only_a_change(board):
     refused = await refusal_after(board, lambda: board.run(lambda tx: tx.delete("name")))
     assert refused.code == "StaleGeneration" and refused.changes["name"].seen == "Ada"
+
+
+async def refused_write(conversation):
+    with pytest.raises(Refused) as refused:
+        await conversation.write(NOTE, "")
+    return refused.value
+
+
+@pytest.mark.parametrize("seen", ["Ada", None], ids=["read", "read as absent"])
+async def test_a_refusal_that_is_given_again_does_not_show_what_was_erased_since(board, seen):
+    if seen:
+        await board.put("name", seen)
+    conversation = Conversation(board)
+    await conversation.get(["name"], False)
+    await board.put("name", "Ada, 12 Elm Street")
+    first, again = await refused_write(conversation), await refused_write(conversation)
+    assert again.id == first.id and again.changes["name"].now == "Ada, 12 Elm Street"
+    await board.erase(key="name")
+    assert "Ada" not in repr(refused := await refused_write(conversation))
+    assert await conversation.write(NOTE, refused.id)
+
+
+async def test_a_key_that_was_read_again_since_the_horizon_is_still_watched(board):
+    await board.put("name", "Ada")
+    conversation = Conversation(board)
+    await conversation.get(["name"], False)
+    await board.configure(retention=0)
+    await board.compact()
+    await board.configure(retention=3600)
+    await conversation.get(["name"], False)
+    await expire_turns(board)
+    await board.erase(key="name")
+    assert (await refused_write(conversation)).code == "Forgotten"
+
+
+async def test_a_value_whose_fate_is_behind_the_horizon_is_not_shown_again(board):
+    await board.put("name", "Ada")
+    tools = Blackboard(board)
+    await tools.call_tool(CallToolRequestParams(name="board_get", arguments={"keys": ["name"]}))
+    await expire_turns(board)
+    await board.erase(key="name")
+    await board.configure(retention=0)
+    await board.compact()
+    told = await tools.call_tool(CallToolRequestParams(name="board_put", arguments={"key": "note", "value": 1}))
+    assert told.structured_content["changes"] == [{"key": "name", "now": None, "agent": "", "epoch": 0}]

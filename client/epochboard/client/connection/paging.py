@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from epochboard.client.connection.link import Link
+from epochboard.client.errors import Forbidden
 from epochboard.schemas.footprints import Version
 from epochboard.schemas.queries import Get, Page, Scan
 from epochboard.schemas.records import Priority
@@ -28,6 +29,18 @@ async def get_all(link: Link, keys: Sequence[str], at: int | None, priority: Pri
         at = page.at
         done += len(asked) if page.last is None else asked.index(page.last) + 1
     return found
+
+
+async def get_readable(link: Link, keys: Sequence[str], at: int | None) -> dict[str, Version | None]:
+    """Ahead of other work. Keys that the agent may not read are left out, and one with no value has None."""
+    try:
+        found = await get_all(link, keys, at, "interactive")
+    except Forbidden:
+        if len(keys) == 1:
+            return {}
+        half = len(keys) // 2
+        return await get_readable(link, keys[:half], at) | await get_readable(link, keys[half:], at)
+    return dict.fromkeys(keys) | {version.key: version for version in found}
 
 
 async def scan_all(link: Link, scan: Scan, priority: Priority | None = None) -> list[Version]:

@@ -185,6 +185,9 @@ def _told(refused: Refused) -> types.CallToolResult:
         {"key": key, "seen": each.seen, "now": each.now, "agent": each.agent, "epoch": each.epoch}
         for key, each in refused.changes.items()
     ]
+    for change in changes:
+        if change["seen"] is msgspec.UNSET:
+            del change["seen"]
     why = refused.reason or "The board has changed since you read it: see `changes`."
     advice = f"Revise your write, and send it with seen_refusal={refused.id!r}"
     advice += ", or read the changed keys again first." if changes else "."

@@ -14,13 +14,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from epochboard.client import errors, values
 from epochboard.client.board import Board, link_of
 from epochboard.client.errors import Conflict, Difference, EpochboardError, Forbidden, InvalidInput
 from epochboard.client.results import Entry
 from epochboard.client.turns.commit import can_find_out, end, leave
-from epochboard.client.turns.forgetting import check_not_forgotten
+from epochboard.client.turns.forgetting import forgotten, losses
 from epochboard.client.turns.turn import Turn, driver_of, state_of
 from epochboard.client.values import check_keys, check_prefix
 from epochboard.schemas.footprints import Origin
@@ -64,6 +65,19 @@ class Refused(Exception):
     """The changed keys as the refusal shows them."""
     reason: str = ""
     id: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    def updated(self, changes: dict[str, Difference], now: Entries) -> "Refused":
+        """With what now differs from what the model saw. It keeps its id if it says the same."""
+        merged = dict(changes)
+        for key, each in self.changes.items():
+            if key not in changes:
+                merged[key] = each if key in now else replace(each, now=None)
+            elif key not in now and each.now is None:  # Only the server knows who deleted a key.
+                merged[key] = replace(each, seen=changes[key].seen)
+        refused = Refused(self.code, merged, now, self.reason)
+        if merged == self.changes:
+            refused.id = self.id
+        return refused
 
 
 def _version(entry: Entry | None) -> tuple[int, bool] | None:
@@ -212,6 +226,7 @@ class Conversation:
                 self._refused = self._refused if self._refused.changes else None
             # If something else has changed, the old turn stays, for the server to refuse.
             if fresh is not None and not self._differences(found):
+                self._seen_since = state_of(fresh).known
                 self._turn, fresh, self._turn_tainted = fresh, self._turn, _is_tainted(found)
             return found
         finally:
@@ -220,6 +235,8 @@ class Conversation:
 
     async def _commit(self, edits: Edits) -> int:
         keys = check_keys(edit.key for edit in edits if isinstance(edit, Edit))
+        if self._refused is not None and self._refused.changes:
+            await self._drop_turn()  # What the refusal shows may have been forgotten since.
         turn = await self._open()
         if self._refused is not None:
             raise self._refused
@@ -318,23 +335,17 @@ class Conversation:
         except Forbidden as error:
             end(driver_of(turn))
             raise Forbidden(f"{error} It was read earlier: call board_release to go on without it.") from None
-        changes = self._differences(now)
-        try:
-            replaced = (self._seen[key] for key in changes if key in self._seen)
-            await check_not_forgotten(link_of(self._board), replaced, self._seen_since)
-        except errors.Forgotten as error:
-            end(driver_of(turn))
-            await self._carry_on(error)
-            return await self._open()
-        if changes:
-            earlier = self._refused or Refused("StaleGeneration", {}, {})
-            # Only the server knows who deleted a key.
-            known = {key: each for key, each in earlier.changes.items() if key not in changes or key not in now}
-            self._refused = Refused(earlier.code, changes | known, now, earlier.reason)
-        else:
+        replaced = (self._seen[key] for key in self._differences(now) if key in self._seen)
+        for entry, loss in await losses(link_of(self._board), replaced, self._seen_since):
+            if loss != "unknown":
+                end(driver_of(turn))
+                await self._carry_on(forgotten())
+                return await self._open()
+            self._seen[entry.key] = replace(entry, value=UNSET)  # It may have been erased, so it is not shown again.
+        if not (changes := self._differences(now)):
             self._seen_since = state_of(turn).known
-            if self._refused is not None:
-                self._refused.now = now
+        if changes or self._refused is not None:
+            self._refused = (self._refused or Refused("StaleGeneration", {}, {})).updated(changes, now)
         self._turn, self._turn_tainted, self._committed = turn, _is_tainted(now), 0
         return turn
 

@@ -9,19 +9,19 @@ import asyncio
 import inspect
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 from time import monotonic
 from typing import TypeVar
 
 from epochboard.client import tracing
 from epochboard.client.context import current_turn
 from epochboard.client.errors import Busy, Conflict, InvalidInput, TurnExpired, blamed_on
-from epochboard.client.results import entry_of
 from epochboard.client.turns import commit, intents
-from epochboard.client.turns.forgetting import check_not_forgotten
+from epochboard.client.turns.forgetting import check_attempts
 from epochboard.client.turns.habits import Habits
 from epochboard.client.turns.state import TurnState
 from epochboard.client.turns.turn import Turn, driver_of, end_span, state_of
-from epochboard.client.values import UNTYPED, check_count
+from epochboard.client.values import check_count
 from epochboard.schemas.commands import Abort
 from epochboard.schemas.footprints import Claim
 
@@ -51,6 +51,7 @@ async def run(
     conflict: Conflict | None = None
     handed: tuple[str, ...] = ()
     refused: list[TurnState] = []
+    check: Callable[[], Awaitable[None]] | None = None
     finished = quick = patient = False
     while True:
         attempts -= 1
@@ -58,6 +59,7 @@ async def run(
         driver = driver_of(turn)
         state = driver.state
         turn.conflict, state.retried, state.handed = conflict, True, handed
+        driver.before_commit = check
         current_turn.set(turn)
         span = tracing.begin("turn", driver.link.sender)
         try:
@@ -92,9 +94,10 @@ async def run(
             state.ended_by = error
             commit.end(driver, tell=last is None)
             refused.append(state)
-            for each in refused if last is None or state.taken_back else ():
-                read = (entry_of(version, UNTYPED) for version in each.footprint.versions.values())
-                await check_not_forgotten(driver.link, read, each.known)
+            if last is None or state.taken_back:
+                # From here on, the server does not know what these attempts read.
+                check = partial(check_attempts, driver.link, tuple(refused))
+                await check()
         finally:
             current_turn.set(outer)
 

@@ -48,6 +48,8 @@ async def commit(driver: Driver) -> int:
         while state.epoch is None:
             try:
                 if driver.flight is None:
+                    if driver.before_commit is not None:
+                        await driver.before_commit()
                     if workspace is not None:
                         await workspace.prepare()
                     flight = driver.flight = link.submit(state.commit(), driver.priority, keep=True)

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
 from epochboard.client.connection.link import Link, slice_until
-from epochboard.client.connection.paging import get_all
+from epochboard.client.connection.paging import get_readable
 from epochboard.client.connection.pending import Pending
 from epochboard.client.errors import (
     Busy,
@@ -19,7 +19,6 @@ from epochboard.client.errors import (
     Difference,
     EffectPending,
     EpochboardError,
-    Forbidden,
     InvalidInput,
     Overloaded,
     blame,
@@ -29,7 +28,6 @@ from epochboard.client.turns.state import TurnState
 from epochboard.client.values import check_key, check_wait, decode
 from epochboard.schemas.base import Done
 from epochboard.schemas.commands import Abort, Observe, TurnCommand
-from epochboard.schemas.footprints import Version
 from epochboard.schemas.queries import AwaitQuiet, Quiet
 from epochboard.schemas.records import Priority
 
@@ -42,6 +40,8 @@ R = TypeVar("R")
 class Driver:
     commit_instead: Callable[[], Awaitable[int]] | None = None
     """For a turn that commits somewhere else than on the server."""
+    before_commit: Callable[[], Awaitable[None]] | None = None
+    """A check that the server cannot make."""
 
     def __init__(self, link: Link, state: TurnState, priority: Priority | None) -> None:
         self.link = link
@@ -119,7 +119,7 @@ class Driver:
             return
         error.draft = footprint.draft()
         keys = list({moved.resource: None for moved in refusal.changes if moved.space == "key"})
-        shown = await self._versions_at(keys, refusal.epoch) if refusal.epoch else {}
+        shown = await get_readable(self.link, keys, refusal.epoch) if refusal.epoch else {}
         for moved in refusal.changes:
             seen, now = decode(moved.seen), decode(moved.now)
             if moved.space == "key":
@@ -171,17 +171,6 @@ class Driver:
         if self.news is not None:
             self.news.set()
             self.news = None
-
-    async def _versions_at(self, keys: list[str], epoch: int) -> dict[str, Version | None]:
-        """Keys that the agent may not read are left out."""
-        try:
-            found = await get_all(self.link, keys, epoch, "interactive")
-        except Forbidden:
-            if len(keys) == 1:
-                return {}
-            half = len(keys) // 2
-            return await self._versions_at(keys[:half], epoch) | await self._versions_at(keys[half:], epoch)
-        return dict.fromkeys(keys) | {version.key: version for version in found}
 
     async def _quiet(self, resource: str, deadline: float) -> int:
         while True:

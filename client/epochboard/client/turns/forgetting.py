@@ -2,29 +2,69 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
+from functools import partial
+from typing import Literal
 
 from epochboard.client.connection.link import Link
-from epochboard.client.connection.paging import get_all
-from epochboard.client.errors import Compacted, Forbidden, Forgotten, InvalidInput
-from epochboard.client.results import Entry
-from epochboard.client.values import decode
+from epochboard.client.connection.paging import get_readable, list_all
+from epochboard.client.errors import Compacted, Forgotten, InvalidInput
+from epochboard.client.results import Entry, entry_of
+from epochboard.client.turns.state import TurnState
+from epochboard.client.values import UNTYPED, decode
+from epochboard.schemas.footprints import Version
+from epochboard.schemas.reports import KeyHistory, Past
+
+Loss = Literal["whole", "items", "unknown"]
+"""What the history has lost of an entry. There is no telling behind the horizon, or after a restore to before then."""
 
 
-async def check_not_forgotten(link: Link, shown: Iterable[Entry], since: int) -> None:
-    """Raises `Forgotten` if the history no longer has one of these entries. None was read before the epoch `since`."""
+def forgotten() -> Forgotten:
+    return Forgotten("Something that was read has since been forgotten. Start afresh, without it.")
+
+
+async def losses(link: Link, shown: Iterable[Entry], since: int) -> list[tuple[Entry, Loss]]:
+    """The entries that the history may no longer have as they were shown. None was read before the epoch `since`."""
     by_epoch: defaultdict[int, list[Entry]] = defaultdict(list)
     for entry in shown:
         by_epoch[max(entry.epoch, since)].append(entry)
+    lost: list[tuple[Entry, Loss]] = []
     for epoch, entries in by_epoch.items():
-        # There is no telling behind the horizon, without the grant, or on a board that was restored to before then.
-        with suppress(Compacted, Forbidden, InvalidInput):
-            found = await get_all(link, [entry.key for entry in entries], epoch, "interactive")
-            left = {version.key: decode(version.value) for version in found}
-            if any(entry.key not in left or _lost_items(entry.value, left[entry.key]) for entry in entries):
-                raise Forgotten("Something that was read has since been forgotten. Start afresh, without it.")
+        try:
+            left = await get_readable(link, [entry.key for entry in entries], epoch)
+        except (Compacted, InvalidInput):
+            lost += [(entry, "unknown") for entry in entries]
+        else:
+            lost += [(each, loss) for each in entries if each.key in left and (loss := _loss(each, left[each.key]))]
+    return lost
 
 
-def _lost_items(shown: object, left: object) -> bool:
-    """An erasure by subject takes items out of a list."""
-    return type(shown) is list and type(left) is list and len(left) < len(shown)
+def _loss(shown: Entry, left: Version | None) -> Loss | None:
+    if left is None:
+        return "whole"
+    value = decode(left.value)
+    return "items" if type(shown.value) is list and type(value) is list and len(value) < len(shown.value) else None
+
+
+async def check_attempts(link: Link, attempts: Iterable[TurnState]) -> None:
+    """Raises `Forgotten` where the server would, if these attempts of a `run` were still open.
+
+    The erasure of another subject is no reason to: an open turn would only be tried again.
+    """
+    for attempt in attempts:
+        for entry, loss in await losses(link, await _replaced(link, attempt), attempt.known):
+            # An old derived value goes with its source, and its key's history does not say so.
+            if (loss == "whole" and (attempt.subject or entry.origin == "derived")) or await _key_went(link, entry):
+                raise forgotten()
+
+
+async def _replaced(link: Link, attempt: TurnState) -> list[Entry]:
+    """What it read, or was shown by a conflict, that its key no longer has."""
+    shown = [*attempt.footprint.versions.values(), *filter(None, attempt.shown[1].values() if attempt.shown else ())]
+    now = await get_readable(link, list({version.key: None for version in shown}), None)
+    epochs = {key: version.epoch if version else 0 for key, version in now.items()}
+    return [entry_of(version, UNTYPED) for version in shown if epochs.get(version.key, version.epoch) != version.epoch]
+
+
+async def _key_went(link: Link, entry: Entry) -> bool:
+    since = partial(KeyHistory, entry.key, brief=True, since=entry.epoch, newest=True)
+    return any(past.change.written.kind == "forget" for past in await list_all(link, since, Past))
