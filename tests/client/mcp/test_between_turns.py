@@ -72,8 +72,10 @@ async def test_a_key_that_was_read_again_since_the_horizon_is_still_watched(boar
     await board.put("name", "Ada")
     conversation = Conversation(board)
     await conversation.get(["name"], False)
+    between = await board.put("other", 1)
+    await conversation.get(["name"], False)
     await board.configure(retention=0)
-    await board.compact()
+    assert (await board.compact()).horizon >= between
     await board.configure(retention=3600)
     await conversation.get(["name"], False)
     await expire_turns(board)
