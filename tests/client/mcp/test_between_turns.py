@@ -64,8 +64,22 @@ async def test_a_refusal_that_is_given_again_does_not_show_what_was_erased_since
     first, again = await refused_write(conversation), await refused_write(conversation)
     assert again.id == first.id and again.changes["name"].now == "Ada, 12 Elm Street"
     await board.erase(key="name")
-    assert "Ada" not in repr(refused := await refused_write(conversation))
+    refused = await refused_write(conversation)
+    assert (refused.code, refused.changes) == ("Forgotten", {})
     assert await conversation.write(NOTE, refused.id)
+
+
+@pytest.mark.parametrize(("undo", "code"), [("delete", "StaleGeneration"), ("forget", "Forgotten")])
+async def test_a_write_that_rests_on_a_refusal_is_refused_once_what_it_showed_has_gone(board, undo, code):
+    conversation = Conversation(board)
+    await conversation.get(["name", "other"], False)
+    await board.put("name", "Ada")
+    refusal = await refused_write(conversation)
+    await getattr(board, undo)("name")
+    await conversation.get(["other"], False)
+    with pytest.raises(Refused) as refused:
+        await conversation.write([Edit("put", "name", "Ada Lovelace")], refusal.id)
+    assert (refused.value.code, await board.get("name")) == (code, None)
 
 
 async def test_a_key_that_was_read_again_since_the_horizon_is_still_watched(board):

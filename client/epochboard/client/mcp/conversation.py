@@ -224,8 +224,9 @@ class Conversation:
             if self._refused is not None and self._refused.changes:
                 self._refused.changes = {key: each for key, each in self._refused.changes.items() if not is_shown(key)}
                 self._refused = self._refused if self._refused.changes else None
-            # If something else has changed, the old turn stays, for the server to refuse.
-            if fresh is not None and not self._differences(found):
+            # If something else has changed, the old turn stays, for the server to refuse. Also while a refusal shows
+            # a change: that may have been undone since, and only the old turn has read it.
+            if fresh is not None and not (self._differences(found) or (self._refused and self._refused.changes)):
                 self._seen_since = state_of(fresh).known
                 self._turn, fresh, self._turn_tainted = fresh, self._turn, _is_tainted(found)
             return found
@@ -335,19 +336,28 @@ class Conversation:
         except Forbidden as error:
             end(driver_of(turn))
             raise Forbidden(f"{error} It was read earlier: call board_release to go on without it.") from None
-        replaced = (self._seen[key] for key in self._differences(now) if key in self._seen)
-        for entry, loss in await losses(link_of(self._board), replaced, self._seen_since):
-            if loss != "unknown":
-                end(driver_of(turn))
-                await self._carry_on(forgotten())
-                return await self._open()
-            self._seen[entry.key] = replace(entry, value=UNSET)  # It may have been erased, so it is not shown again.
+        if await self._find_forgotten(now):
+            end(driver_of(turn))
+            await self._carry_on(forgotten())
+            return await self._open()
         if not (changes := self._differences(now)):
             self._seen_since = state_of(turn).known
         if changes or self._refused is not None:
             self._refused = (self._refused or Refused("StaleGeneration", {}, {})).updated(changes, now)
         self._turn, self._turn_tainted, self._committed = turn, _is_tainted(now), 0
         return turn
+
+    async def _find_forgotten(self, now: Entries) -> bool:
+        """Among what the model read, or a refusal shows. A value whose fate is unknown is not shown again."""
+        refused = self._refused
+        told = [refused.now[key] for key in refused.changes if key in refused.now] if refused else []
+        replaced = (each for each in (*self._seen.values(), *told) if _version(each) != _version(now.get(each.key)))
+        for entry, loss in await losses(link_of(self._board), replaced, self._seen_since):
+            if loss != "unknown":
+                return True
+            if self._seen.get(entry.key) is entry:
+                self._seen[entry.key] = replace(entry, value=UNSET)
+        return False
 
     async def _read_again(self, turn: Turn) -> Entries:
         """A new hit is then a key that differs from what the model saw."""
