@@ -13,7 +13,7 @@ _S2 = b"\xff\x06\x00\x00S2sTwO"
 _PACKED = b"(?s)x." + re.escape(zlib.adler32(DICTIONARY).to_bytes(4))
 
 
-def _files(path: Path) -> Iterator[Path]:
+def files_in(path: Path) -> Iterator[Path]:
     """`rglob` raises when a folder goes during the walk, and `os.walk` goes on."""
     if path.is_file():
         yield path
@@ -23,7 +23,7 @@ def _files(path: Path) -> Iterator[Path]:
 
 def bytes_in(folder: Path) -> int:
     total = 0
-    for file in _files(folder):
+    for file in files_in(folder):
         with suppress(FileNotFoundError):
             total += file.stat().st_size
     return total
@@ -31,7 +31,7 @@ def bytes_in(folder: Path) -> int:
 
 def contents(*paths: Path) -> Iterator[tuple[Path, bytes]]:
     """Each file, with its bytes as they lie. A path is a file or a folder."""
-    for file in (file for path in paths for file in _files(path)):
+    for file in (file for path in paths for file in files_in(path)):
         with suppress(FileNotFoundError):
             yield file, file.read_bytes()
 

@@ -10,6 +10,12 @@ from tests.support.expiry import expire_turns
 NOTE = [Edit("put", "note", "x")]
 
 
+async def refused_write(conversation):
+    with pytest.raises(Refused) as refused:
+        await conversation.write(NOTE, "")
+    return refused.value
+
+
 async def refusal_after(board, change):
     await board.put("name", "Ada")
     await board.run(lambda tx: tx.append("names", "Ada"), subject="ada")
@@ -22,11 +28,10 @@ async def refusal_after(board, change):
     await conversation.get(["name", "names"], False)
     await expire_turns(board)
     await change()
-    with pytest.raises(Refused) as refused:
-        await conversation.write(NOTE, "")
+    refused = await refused_write(conversation)
     assert await board.get("note") is None
-    assert await conversation.write(NOTE, refused.value.id)
-    return refused.value
+    assert await conversation.write(NOTE, refused.id)
+    return refused
 
 
 @pytest.mark.parametrize(
@@ -46,12 +51,6 @@ async def test_a_value_that_is_forgotten_is_not_shown_again(board, remove):
 async def test_a_value_that_is_deleted_is_only_a_change(board):
     refused = await refusal_after(board, lambda: board.run(lambda tx: tx.delete("name")))
     assert refused.code == "StaleGeneration" and refused.changes["name"].seen == "Ada"
-
-
-async def refused_write(conversation):
-    with pytest.raises(Refused) as refused:
-        await conversation.write(NOTE, "")
-    return refused.value
 
 
 @pytest.mark.parametrize("seen", ["Ada", None], ids=["read", "read as absent"])

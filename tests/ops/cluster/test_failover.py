@@ -10,7 +10,7 @@ import nats
 import pytest
 
 from bench.chaos.observing import broker_leader_of, events, is_warm, leader_of, roles
-from bench.disks import contents
+from bench.disks import contents, files_in
 from epochboard.client import connect
 from epochboard.ops.cluster import BROKER_READY, SERVING
 from epochboard.schemas.base import Json
@@ -143,7 +143,8 @@ async def test_a_server_that_joins_later_takes_its_share(cluster):
 
 def blocks(cluster, board):
     """The files in which the brokers keep a board's log."""
-    return [data for file, data in contents(cluster.path) if file.match(f"EPOCHBOARD_{board}/msgs/*.blk")]
+    files = (file for file in files_in(cluster.path) if file.match(f"EPOCHBOARD_{board}/msgs/*.blk"))
+    return [data for _, data in contents(*files)]
 
 
 async def test_a_node_that_crashes_comes_back_with_the_same_copy_as_the_others(cluster):

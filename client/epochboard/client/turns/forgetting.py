@@ -46,9 +46,9 @@ def _loss(shown: Entry, left: Version | None) -> Loss | None:
 
 
 async def check_attempts(link: Link, attempts: Iterable[TurnState]) -> None:
-    """Raises `Forgotten` where the server would, if these attempts of a `run` were still open.
+    """Raises `Forgotten` if these attempts of a `run` read what was forgotten. docs/security.md lists what it misses.
 
-    The erasure of another subject is no reason to: an open turn would only be tried again.
+    The erasure of another subject is no reason to, as far as it can tell: an open turn would only be tried again.
     """
     for attempt in attempts:
         for entry, loss in await losses(link, await _replaced(link, attempt), attempt.known):
@@ -66,5 +66,5 @@ async def _replaced(link: Link, attempt: TurnState) -> list[Entry]:
 
 
 async def _key_went(link: Link, entry: Entry) -> bool:
-    since = partial(KeyHistory, entry.key, brief=True, since=entry.epoch, newest=True)
-    return any(past.change.written.kind == "forget" for past in await list_all(link, since, Past))
+    report = partial(KeyHistory, entry.key, brief=True, since=entry.epoch, newest=True)
+    return any(past.change.written.kind == "forget" for past in await list_all(link, report, Past))

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from bench.disks import files_in
 from epochboard.client import EffectPending, Forgotten, ReachChanged, StaleGeneration, connect
 from epochboard.client.turns.intents import reserve
 from epochboard.client.turns.turn import driver_of, state_of
@@ -111,7 +112,7 @@ async def test_a_snapshot_that_was_being_written_does_not_keep_it(tmp_path, monk
             await board.forget(key)
         go.set()
         await until(lambda: any(path.is_relative_to(tmp_path) for path in written))
-        await until(lambda: "snapshot" not in {path.name for path in holders(SECRET, tmp_path)}, 5)
+        await until(lambda: not holders(SECRET, *(path for path in files_in(tmp_path) if path.name == "snapshot")), 5)
 
 
 @pytest.mark.parametrize("target", [{"key": "people/7"}, {"prefix": "people/"}])
